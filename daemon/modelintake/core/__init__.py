@@ -1,0 +1,1 @@
+"""Records, finding codes, limits and errors. Nothing here does I/O."""

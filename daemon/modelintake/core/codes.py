@@ -1,0 +1,252 @@
+"""Every finding code, with its effect, its meaning and the usual next step.
+
+`explain` and docs/findings.md are made from this table. In a next step, `ID` after a command stands for
+the intake's number, and is filled in once there is one.
+"""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Effect(StrEnum):
+    NOTE = "note"
+    HOLD = "hold"
+    REFUSE = "refuse"
+    FAIL = "fail"
+
+
+class Code(NamedTuple):
+    effect: Effect
+    meaning: str
+    fix: str
+
+
+_APPROVE = "modelintake approve ID --reason TEXT"
+_NOTHING = "Nothing to do."
+
+_REFUSALS = {
+    "pickle": (
+        "The only weights are pickles, or a pickle has an accepted file's name. Loading a pickle runs code.",
+        "Download the model's safetensors or GGUF files instead, or convert it on another machine.",
+    ),
+    "unsupported-format": (
+        "The file is ONNX, Keras, old GGML, a program, or anything else but safetensors and GGUF.",
+        "Bring the model as safetensors or GGUF.",
+    ),
+    "malformed": (
+        "The file breaks a rule of its format.",
+        "Download the file again. If it is the same, tell its publisher what this message says.",
+    ),
+    "incomplete": (
+        "A file is cut short, or a shard, part or signed file is missing.",
+        "Finish the download or the copy, eject the stick properly, and bring the whole model again.",
+    ),
+    "not-downloaded": (
+        "A git-LFS pointer, a web page or a dangling link stands in place of the file.",
+        "Fetch the real files with `hf download ORG/NAME --local-dir DIR`, and bring that folder.",
+    ),
+    "remote-code": (
+        "The model asks a loader to import, run or fetch code.",
+        "To use the loader's built-in code instead, run `modelintake retry ID --strip-code` here, "
+        "or `modelintake pack --strip-code` on the workstation.",
+    ),
+    "unsafe-path": (
+        "A link, archive member, index or setting leads out of the model or to a file of another kind, "
+        "or a FIFO, socket or device is among its files.",
+        "Bring the model as plain files that name only each other (`cp -L` turns links into files).",
+    ),
+    "unsafe-template": (
+        "A chat template reaches for Python.",
+        "Read the template. If it is harmless, add its SHA-256 to `allowed_templates` in the policy, "
+        "then run `modelintake retry ID`.",
+    ),
+    "checksum-mismatch": (
+        "A file differs from its checksum, signed or not.",
+        "Download or copy the file again. If it still differs, do not use it, and ask its publisher.",
+    ),
+    "bad-signature": (
+        "A trusted key's signature does not verify.",
+        "Do not use this copy. Have the signer pack it again, and find out who could have changed it.",
+    ),
+    "revoked": (
+        "Its signer is revoked, only a revoked signer vouched for it, or its digest is denied.",
+        "If the model is sound, fetch it afresh and have a current signer pack it.",
+    ),
+    "over-limit": (
+        "Something is past a stated limit of size, count or depth.",
+        "Bring the model alone, as its publisher ships it. The limits are in docs/limits.md.",
+    ),
+    "trial-crashed": (
+        "The loader died on this model, though it runs a built-in tiny one.",
+        "Download the model again, or use another build of it. After a loader upgrade, run "
+        "`modelintake retry ID`.",
+    ),
+}
+
+_HOLDS = {
+    "unverified": (
+        "The evidence is below what the policy requires.",
+        f"Bring it signed (`modelintake pack`), or check where it came from and run `{_APPROVE}`.",
+    ),
+    "against-policy": (
+        "The policy does not allow this format, size, licence or architecture, or this name for its signer.",
+        f"Change the policy and run `modelintake retry ID`, or make an exception with `{_APPROVE}`.",
+    ),
+    "name-taken": (
+        "Another model has this name, and this is not a newer package from the same signer.",
+        f"To replace that model, run `{_APPROVE}`. To keep both, run `modelintake retry ID --name NAME`.",
+    ),
+    "rollback": (
+        "The package is no newer than a different one that was once accepted under this name.",
+        f"Pack it again to give it a newer serial, or go back on purpose with `{_APPROVE}`.",
+    ),
+    "withdrawn": (
+        "An admin removed or rolled back this very model, and a stick or drop folder brings it again.",
+        f"Delete it from the stick, or install it again with `{_APPROVE}`.",
+    ),
+    "derived": (
+        "The model was made on this box by `--strip-code`, so nobody has signed it.",
+        f"Run `{_APPROVE}`. It is installed only if its trial passes.",
+    ),
+    "bad-values": (
+        "The weights hold NaN, or a file ends in a long run of zeros.",
+        f"Download the file again. If the publisher ships it so, run `{_APPROVE}`.",
+    ),
+    "missing-companion": (
+        "The weights have no config, or the config has no tokenizer.",
+        f"Bring the model's whole folder. If it needs no such file, run `{_APPROVE}`.",
+    ),
+    "checksum-unreadable": (
+        "A checksum file has no usable line.",
+        f"Make it again with `sha256sum FILE... > SHA256SUMS`, or go without it: `{_APPROVE}`.",
+    ),
+    "trial-failed": (
+        "The model did not load, lacks tensors, gave non-finite output, timed out or missed a test prompt.",
+        f"Download it again or use another build. To install it as it is, run `{_APPROVE}`.",
+    ),
+}
+
+_NOTES = {
+    "not-tried": (
+        "No trial ran: no loader is installed, or none knows this kind of model. A hold if the policy "
+        "requires a trial.",
+        "`modelintake doctor` shows which loaders work and how to install them.",
+    ),
+    "trial-partial": (
+        "The trial checked the model's structure or loaded it, but did not run it.",
+        "Try the model in its runtime before people rely on it.",
+    ),
+    "set-aside": ("A file that no loader needs, or that could run code, was not installed.", _NOTHING),
+    "signer-unknown": (
+        "The signature is by a key that this box does not trust, so it counts for nothing.",
+        "If you know the signer, get the key by another way than this delivery, run "
+        "`modelintake trust add NAME FILE`, then `modelintake retry ID`.",
+    ),
+    "signer-retired": (
+        "The signature is by a retired key, which no longer vouches for new models.",
+        "Pack the model again with a current key.",
+    ),
+    "signature-partial": (
+        "A loader would read a file that the signature leaves out, so the model is not `signed`.",
+        "Remove that file, or sign the whole folder again with `modelintake pack`.",
+    ),
+    "signature-unreadable": (
+        "A signature could not be checked, so it counts for nothing.",
+        "Sign the model again with `modelintake pack`.",
+    ),
+    "signature-expired": (
+        "By this box's clock a key or certificate is out of date. Dates never refuse a model.",
+        "If the key is no longer in use, run `modelintake trust retire NAME`.",
+    ),
+    "weak-checksum": (
+        "The checksum is MD5, SHA-1 or CRC32, is cut short, or does not cover the file. It is not evidence.",
+        "Make a list with `sha256sum FILE... > SHA256SUMS`.",
+    ),
+    "line-ends": (
+        "A text file differs from its checksum only in its line ends, as git's `autocrlf` leaves it.",
+        "Clone with `git -c core.autocrlf=false clone`, or use `hf download`.",
+    ),
+    "already-installed": ("This very model is installed already.", _NOTHING),
+    "replaced": (
+        "This model took the place of an earlier version, which is kept.",
+        "`modelintake rollback NAME` goes back.",
+    ),
+    "repaired": ("The stored copy was damaged, and this delivery replaced it.", _NOTHING),
+    "waived": ("An admin approved the model in spite of a hold.", _NOTHING),
+    "renamed": ("A file or the model is installed under a cleaned name.", _NOTHING),
+    "irregular": ("A file is unusual in a way that loaders accept.", _NOTHING),
+    "unusual-values": (
+        "The weights hold infinities or an all-zero matrix, as some sound models do.",
+        _NOTHING,
+    ),
+    "unusual-template": ("A chat template does something uncommon that is not a way to run code.", _NOTHING),
+    "template-allowed": ("A chat template breaks a rule, and the policy allows it by its hash.", _NOTHING),
+    "adapter": ("This is an adapter, which works only with its base model.", "Bring the base model too."),
+    "external-dependency": (
+        "A setting names another model or a plug-in that a loader may look for.",
+        "If the model needs it, bring that too.",
+    ),
+    "no-model": (
+        "The delivery, or a part of it, holds no model.",
+        "Bring a safetensors folder or a GGUF file.",
+    ),
+    "left-in-place": (
+        "Something in a drop folder belongs to no model or could not be removed, and stays there.",
+        "Remove it by hand.",
+    ),
+    "trust-update": (
+        "The delivery holds a trust update, which only root can apply.",
+        "Run `sudo modelintake trust apply PATH`.",
+    ),
+    "registration-pending": (
+        "A runtime could not be reached. The model is installed, and the daemon keeps trying.",
+        "Start the runtime.",
+    ),
+    "runtime-unsupported": (
+        "A runtime cannot take this model.",
+        "Use another runtime for it, or bring it in a form that this one takes.",
+    ),
+    "runtime-note": ("A runtime serves the model in a way that you should know of.", _NOTHING),
+    "unconfined": (
+        "This machine cannot confine a child process, so parsers ran unconfined and no trial ran.",
+        "`modelintake doctor` says what the kernel lacks.",
+    ),
+    "uninstalled": (
+        "The model was removed, rolled back or replaced.",
+        "`modelintake list` shows what is in use.",
+    ),
+    "damaged": (
+        "A stored file no longer matches its hash, so the model was taken out of the runtimes.",
+        "Check the disk, then deliver the model again: that repairs it.",
+    ),
+}
+
+_FAILURES = {
+    "source-lost": (
+        "The stick was pulled or a file could not be read.",
+        "Plug the stick in again, or drop the files again. Check that they can be read.",
+    ),
+    "source-changed": (
+        "A file changed while it was being read.",
+        "Let the copy finish, then bring it again.",
+    ),
+    "no-space": (
+        "The disk or the quarantine has no room.",
+        "Free some room with `modelintake purge` or `modelintake remove`, then bring the model again.",
+    ),
+    "internal-error": (
+        "The machine or modelintake itself failed. Nothing was installed.",
+        "Run `modelintake doctor`, read `journalctl -u modelintake`, then bring the model again.",
+    ),
+}
+
+CODES: dict[str, Code] = {
+    code: Code(effect, meaning, fix)
+    for effect, table in (
+        (Effect.REFUSE, _REFUSALS),
+        (Effect.HOLD, _HOLDS),
+        (Effect.NOTE, _NOTES),
+        (Effect.FAIL, _FAILURES),
+    )
+    for code, (meaning, fix) in table.items()
+}

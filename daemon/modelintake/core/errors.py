@@ -1,0 +1,35 @@
+"""A bad delivery, a failing machine and a wrong call are different errors. Anything else is a bug."""
+
+from modelintake.core.findings import Finding, finding
+
+
+class Refusal(Exception):
+    """The delivery is at fault."""
+
+    def __init__(self, code: str, message: str, *, file: str | None = None, fix: str | None = None) -> None:
+        super().__init__(message)
+        self.finding: Finding = finding(code, message, file=file, fix=fix)
+
+
+class Failure(Exception):
+    """The machine or the stick is at fault, so there is no verdict on the model."""
+
+    def __init__(self, code: str, message: str, *, file: str | None = None, fix: str | None = None) -> None:
+        super().__init__(message)
+        self.finding: Finding = finding(code, message, file=file, fix=fix)
+
+
+class UsageError(Exception):
+    """The command cannot be carried out as given. The message says what to do instead."""
+
+
+class PolicyError(UsageError):
+    """The policy file is wrong. Holds every problem, each with its line."""
+
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = problems
+
+
+class Stopping(BaseException):
+    """The process was asked to stop. Raised at a safe point, so that long work unwinds cleanly."""

@@ -1,0 +1,80 @@
+"""Who vouches for a model: what the box trusts, and what came with the delivery."""
+
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct
+
+from modelintake.core.findings import Finding
+
+SIGNATURE_FILE = "model.sig"
+PACKAGE_FILE = "modelintake.json"
+TRUST_UPDATE_FILE = "modelintake-trust.json"
+
+
+class Level(StrEnum):
+    NONE = "none"
+    CHECKSUM = "checksum"
+    PINNED = "pinned"
+    SIGNED = "signed"
+
+    def meets(self, required: "Level") -> bool:
+        return list(Level).index(self) >= list(Level).index(required)
+
+
+class TrustedKey(Struct, frozen=True):
+    signer: str
+    kind: Literal["key", "certificate", "keyless", "openpgp", "ssh", "minisign"]
+    fingerprint: str  # unique in the trust store
+    material: str  # public only: PEM, armour, a key line or a Sigstore trusted root
+    state: Literal["active", "retired", "revoked"] = "active"
+    subject: str | None = None  # the leaf's subject under a shared root, or a keyless identity
+    issuer: str | None = None  # a keyless identity's issuer
+
+
+class Trust(Struct, frozen=True):
+    """The trust store at one moment."""
+
+    keys: tuple[TrustedKey, ...] = ()
+    pins: frozenset[str] = frozenset()
+    denied: frozenset[str] = frozenset()
+
+    def key(self, fingerprint: str) -> TrustedKey | None:
+        return next((key for key in self.keys if key.fingerprint == fingerprint), None)
+
+
+class SplitFile(Struct, frozen=True):
+    path: str
+    size: int
+    sha256: str
+    pieces: tuple[str, ...]  # named PATH.001, PATH.002 and so on
+
+
+class Package(Struct, frozen=True, kw_only=True):
+    """The content of `modelintake.json`, which `pack` writes and signs."""
+
+    format: int = 1
+    name: str
+    serial: int
+    repo: str | None = None
+    commit: str | None = None
+    split: tuple[SplitFile, ...] = ()
+
+
+class Signature(Struct, frozen=True):
+    """A signature that verified under a key in the trust store, whatever that key's state."""
+
+    file: str
+    key: str  # the fingerprint
+    covers: tuple[str, ...]  # paths of the staged files that it signs under their names, and that match
+    package: Package | None = None  # if it signs the package's manifest too
+
+
+class Vouching(Struct, frozen=True):
+    """What the checksums and signatures that came with a model say about it."""
+
+    findings: tuple[Finding, ...] = ()
+    checksummed: tuple[str, ...] = ()  # paths that match a checksum strong enough to count
+    signatures: tuple[Signature, ...] = ()
+    package: Package | None = None  # the manifest as it came, signed or not
+    used: tuple[str, ...] = ()  # paths of the EVIDENCE files that concern this model; the rest are forgotten

@@ -1,0 +1,63 @@
+"""Every bound on outside data. docs/limits.md is generated from the names and comments below."""
+
+KIB = 1024
+MIB = 1024 * KIB
+GIB = 1024 * MIB
+
+## Deliveries
+DELIVERY_FILES = 2_000_000  # files and folders in one delivery
+DELIVERY_MODELS = 2_000  # models in one delivery
+MODEL_FILES = 10_000  # files of one model, shards and pieces included
+FOLDER_DEPTH = 64  # folders inside folders
+NAME_BYTES = 255  # one file or folder name
+PATH_BYTES = 2_048  # a file's path inside its model
+LINK_HOPS = 16  # links followed to reach one file
+PEEK_BYTES = 64 * KIB  # read from a source file to tell what it is
+ASIDE_COPY_BYTES = 64 * MIB  # a larger refused file is recorded, not copied, when its original stays
+ARCHIVE_MEMBERS = 200_000  # entries in one archive
+ARCHIVE_RATIO = 200  # times that an archive may grow when unpacked
+ARCHIVE_FREE_BYTES = 256 * MIB  # unpacked size below which the ratio does not apply
+MANIFEST_BYTES = 16 * MIB  # a layout's own index: an Ollama manifest, a Hub tree, `modelintake.json`
+
+## Formats
+SAFETENSORS_HEADER_BYTES = 100_000_000  # the format's own bound
+GGUF_HEADER_BYTES = 256 * MIB  # metadata and tensor list together
+GGUF_KEYS = 65_536  # metadata entries
+GGUF_KEY_BYTES = 65_535  # one metadata key
+GGUF_ARRAY_ITEMS = 2**24  # items in one metadata array
+TENSORS = 2**20  # tensors in one file
+JSON_BYTES = 128 * MIB  # one JSON file
+JSON_DEPTH = 64  # nesting in a JSON file
+TEXT_BYTES = 128 * MIB  # a vocabulary or a document
+CARD_HEADER_BYTES = 1 * MIB  # a model card's front matter
+TEMPLATE_BYTES = 1 * MIB  # one chat template
+TEMPLATES = 256  # chat templates in one model
+TEMPLATE_REPEAT = 100_000  # a literal range or repetition in a template
+ZERO_TAIL_BYTES = 1 * MIB  # zeros at the end of a weight file that mark a stopped download
+
+## Evidence
+CHECKSUM_FILE_BYTES = 64 * MIB  # a file named as a checksum list
+DIGEST_NOTE_BYTES = 1 * MIB  # any other text file that is searched for a digest
+EVIDENCE_FILES = 20_000  # checksum and signature files tried for one model
+SIGNATURE_BYTES = 32 * MIB  # one signature file
+SIGNATURES = 64  # signature files verified for one model
+CERTIFICATE_CHAIN = 10  # certificates in one signature
+KEY_FILE_BYTES = 4 * MIB  # a key, a certificate or a Sigstore trusted root
+TRUST_BYTES = 64 * MIB  # the trust store, or one trust update
+
+## The box
+POLICY_BYTES = 1 * MIB  # the policy file
+MODEL_NAME_CHARS = 80  # each of a name's namespace, model and variant
+FINDINGS_PER_CODE = 50  # findings of one code that are listed for one model; the rest are counted
+MESSAGE_CHARS = 2_000  # one finding's message or next step
+QUARANTINE_BYTES = 500 * 1000**3  # the quarantine, unless the policy sets `max_quarantine_size`
+CRASHES_PER_DELIVERY = 2  # times that one delivery may kill the daemon before it is put aside
+PARSER_MEMORY_BYTES = 2 * GIB  # a confined parser's memory
+PARSER_SECONDS = 300  # a confined parser's time, before the allowance for the model's size
+SLOWEST_DISK_BYTES = 5 * MIB  # bytes for which a confined parser gets one second more
+REPORT_BYTES = 64 * MIB  # a confined child's answer
+CHILD_STDERR_BYTES = 16 * KIB  # the end of a confined child's error output that is kept
+ANSWER_CHARS = 4_000  # a model's answer that is recorded in a trial
+RUNTIME_REPLY_BYTES = 64 * MIB  # one reply from a runtime
+RUNTIME_SECONDS = 30  # a runtime's time to answer, before the allowance for the model's size
+HOOK_SECONDS = 30  # the `on_verdict` command's time

@@ -1,0 +1,101 @@
+"""A model on its way in: its staged files, and what inspection found in them."""
+
+import hashlib
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct
+
+from modelintake.core.findings import Finding
+
+Format = Literal["safetensors", "gguf"]
+
+# Where a model from an Ollama store keeps its other layers. Loaders read these.
+OLLAMA_TEMPLATE = "ollama/template"
+OLLAMA_SYSTEM = "ollama/system"
+OLLAMA_PARAMETERS = "ollama/params.json"
+
+
+class Source(Struct, frozen=True):
+    """Where a delivery came from."""
+
+    kind: Literal["usb", "drop", "import"]
+    location: str
+    vendor: str = ""
+    serial: str = ""
+    label: str = ""
+
+
+class Role(StrEnum):
+    CONTENT = "content"  # inspected, and installed if it passes
+    EVIDENCE = "evidence"  # a checksum list, a signature, download bookkeeping or the package's manifest
+    ASIDE = "aside"  # code, or weights in a refused format: never parsed, never installed
+
+
+class Piece(Struct, frozen=True):
+    origin: str
+    size: int
+
+
+class StagedFile(Struct, frozen=True):
+    """One file of a candidate. Paths use `/` and are valid Unicode."""
+
+    path: str  # its clean name inside the model; unique within one candidate
+    origin: str  # its name as delivered, from the delivery's top; for a joined file, the whole's name
+    role: Role
+    size: int
+    sha256: str | None = None  # None, like `blob`, for a file that is recorded and not copied
+    blob: str | None = None  # its name in the staging folder, made by us
+    pieces: tuple[Piece, ...] = ()  # what it was joined from, in order
+    claimed: str | None = None  # the digest that its layout gives it: `sha256:HEX` or `git:HEX`
+
+
+class Staged(Struct, frozen=True):
+    """One candidate, copied into private staging."""
+
+    name: str  # a valid model name, from the layout, the folder or the file
+    origin: str  # its folder or main file, from the delivery's top
+    files: tuple[StagedFile, ...]
+    findings: tuple[
+        Finding, ...
+    ] = ()  # what finding and staging saw; holds a `set-aside` for each ASIDE file
+    variant: str | None = None  # set where one folder holds several quantisations; part of `name` too
+
+
+class ValueScan(Struct, frozen=True):
+    """What one pass over a weight file's bytes found in its tensor values."""
+
+    sha256: str
+    findings: tuple[Finding, ...] = ()
+
+
+class Use(StrEnum):
+    WEIGHTS = "weights"
+    COMPANION = "companion"  # any other file that a loader reads
+    DOCUMENT = "document"  # installed for people: the card, the licence
+
+
+class Template(Struct, frozen=True):
+    file: str
+    sha256: str
+    refusals: tuple[Finding, ...] = ()  # they count unless the policy allows this hash
+
+
+class Inspection(Struct, frozen=True):
+    format: Format | None = None
+    kind: Literal["model", "adapter", "projector", "pipeline"] = "model"
+    uses: dict[str, Use] = {}  # by path; a file that is not listed is not installed
+    findings: tuple[Finding, ...] = ()
+    templates: tuple[Template, ...] = ()
+    architectures: tuple[str, ...] = ()  # `model_type` or `general.architecture` first, then class names
+    licenses: tuple[str, ...] = ()
+    license_file: str | None = None  # the path that `licenses` was read from
+    base: str | None = None  # an adapter's base model, as the adapter names it
+    projectors: tuple[str, ...] = ()  # the paths among the weights that are GGUF projectors
+
+
+def digest_of(files: Iterable[tuple[str, str]]) -> str:
+    """The model digest: SHA-256 over a version line and the sorted (path, SHA-256) pairs."""
+    listing = "".join(f"{sha256} {len(path.encode())} {path}\n" for path, sha256 in sorted(files))
+    return hashlib.sha256(f"modelintake model v1\n{listing}".encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""The policy file, and the pure decision that applies it."""

@@ -1,0 +1,87 @@
+"""The policy's keys, their types and their defaults."""
+
+from typing import Annotated, Literal
+
+from msgspec import Struct
+
+from modelintake.core import limits
+from modelintake.core.evidence import Level
+from modelintake.core.model import Format
+
+# The tags tell the loader how to read a value as people write it.
+Size = Annotated[int, "size"]
+Seconds = Annotated[float, "duration"]
+Sha256 = Annotated[str, "sha256"]
+Pattern = Annotated[str, "pattern"]
+LoopbackUrl = Annotated[str, "url"]
+Folder = Annotated[str, "folder"]
+
+
+class Lists(Struct, frozen=True):
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+
+
+class Signer(Struct, frozen=True):
+    names: tuple[str, ...] = ("*",)
+    trust_updates: bool = False
+
+
+class Usb(Struct, frozen=True):
+    enabled: bool = True
+    serials: tuple[str, ...] = ()
+    require: Level | None = None
+
+
+class Drop(Struct, frozen=True):
+    folders: tuple[Folder, ...] = ()
+    settle: Seconds = 5
+    patience: Seconds = 600
+    require: Level | None = None
+
+
+class Prompt(Struct, frozen=True):
+    prompt: str
+    expect: Pattern  # searched for in the answer, ignoring case
+    names: tuple[str, ...] = ("*",)
+
+
+class TrialPolicy(Struct, frozen=True):
+    mode: Literal["auto", "required", "off"] = "auto"
+    timeout: Seconds = 600
+    prompts: tuple[Prompt, ...] = ()
+
+
+class RuntimePolicy(Struct, frozen=True):
+    kind: Literal["llama-server", "hub-cache", "ollama", "llama-cpp-python"]
+    dir: Folder | None = None
+    url: LoopbackUrl | None = None
+    names: tuple[str, ...] = ("*",)
+    formats: tuple[Format, ...] = ("safetensors", "gguf")
+
+
+class Policy(Struct, frozen=True):
+    version: Literal[1]
+    require: Level = Level.PINNED
+    approvals: bool = True
+    formats: tuple[Format, ...] = ("safetensors", "gguf")
+    other_files: Literal["set-aside", "refuse"] = "set-aside"
+    max_model_size: Size = 2 * 1000**4
+    min_free_space: Size = 2 * 1000**3
+    max_quarantine_size: Size = limits.QUARANTINE_BYTES
+    licenses: Lists = Lists()
+    architectures: Lists = Lists()
+    allowed_templates: tuple[Sha256, ...] = ()
+    signers: dict[str, Signer] = {}
+    usb: Usb = Usb()
+    drop: Drop = Drop()
+    trial: TrialPolicy = TrialPolicy()
+    runtimes: tuple[RuntimePolicy, ...] = (RuntimePolicy("llama-server"), RuntimePolicy("hub-cache"))
+    on_verdict: tuple[str, ...] = ()
+
+    def required(self, source_kind: str) -> Level:
+        """The evidence needed from a stick, a drop folder or `import`."""
+        return {"usb": self.usb.require, "drop": self.drop.require}.get(source_kind) or self.require
+
+    def signer(self, name: str) -> Signer:
+        return next((rules for key, rules in self.signers.items() if key.lower() == name.lower()), Signer())

@@ -1,0 +1,198 @@
+"""Run a function in a confined child, and take nothing from it but a validated answer.
+
+A function that runs in a child takes one annotated argument. It and the result travel as JSON, checked
+against their types. A `Refusal` or `Failure` raised there is raised here.
+"""
+
+import os
+import queue
+import signal
+import site
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, NamedTuple, Self, TypeVar
+
+import msgspec
+
+from modelintake.core import limits
+from modelintake.core.codes import Effect
+from modelintake.core.errors import Failure, Refusal
+from modelintake.core.text import printable
+from modelintake.system import pulse
+from modelintake.system.worker import Call, Reply, Setup
+
+T = TypeVar("T")
+
+# What a child needs to start as we did and to see the clock that we see. No secret is passed on.
+_INHERITED = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_", "FAKETIME", "OPENBLAS_", "SYSTEMROOT", "TZ")
+_BEAT_SECONDS = 0.2
+
+
+class Jail(NamedTuple):
+    """All that a child may reach, beside Python and the system's libraries."""
+
+    read: Sequence[Path] = ()
+    write: Sequence[Path] = ()
+    programs: Sequence[Path] = ()
+    memory: int = limits.PARSER_MEMORY_BYTES
+    seconds: float = limits.PARSER_SECONDS  # for each call
+    file_size: int = 2**62
+    env: Mapping[str, str] = {}
+
+
+def seconds_for(size: int) -> float:
+    """The time that a parser gets for this many bytes."""
+    return limits.PARSER_SECONDS + size / limits.SLOWEST_DISK_BYTES
+
+
+class ChildError(Failure):
+    """The child gave no answer. Unless the caller knows better, that is an `internal-error`."""
+
+    def __init__(self, message: str, stderr: str = "") -> None:
+        super().__init__("internal-error", message)
+        self.stderr = stderr
+
+
+class ChildTimeout(ChildError):
+    pass
+
+
+class ChildOutOfMemory(ChildError):
+    pass
+
+
+class ChildDied(ChildError):
+    def __init__(self, status: int, stderr: str) -> None:
+        how = f"signal {-status}" if status < 0 else f"status {status}"
+        last_words = printable(stderr.strip().rpartition("\n")[2])
+        super().__init__(f"a confined child ended with {how}: {last_words}".removesuffix(": "), stderr)
+        self.status = status
+
+
+class Child:
+    """Starts at once and imports `module` in the background, so start it before it is needed."""
+
+    def __init__(self, module: str, jail: Jail, *, pass_fds: Sequence[int] = ()) -> None:
+        self._seconds = jail.seconds
+        self._lines: queue.Queue[bytes] = queue.Queue(maxsize=1)
+        self._stderr = b""
+        self._greeted = False
+        self._unconfined: str | None = None
+        env = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
+        env |= {"PYTHONUTF8": "1", "PYTHONUSERBASE": site.getuserbase(), "OPENBLAS_NUM_THREADS": "1"}
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-B", "-c", "from modelintake.system.worker import main; main()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=os.path.abspath(os.sep),
+            env=env | dict(jail.env),
+            pass_fds=pass_fds,
+            start_new_session=True,
+        )
+        self._readers = [
+            threading.Thread(target=self._read_lines, args=(self._process.stdout,), daemon=True),
+            threading.Thread(target=self._read_stderr, args=(self._process.stderr,), daemon=True),
+        ]
+        for reader in self._readers:
+            reader.start()
+        read, write, programs = ([os.path.abspath(p) for p in paths] for paths in jail[:3])
+        self._send(Setup(module, read, write, programs, jail.memory, jail.file_size))
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def stderr(self) -> str:
+        """The end of what the child has printed."""
+        return self._stderr.decode(errors="replace")
+
+    @property
+    def unconfined(self) -> str | None:
+        """Why this machine could not confine the child, or None. Said before it saw any outside data."""
+        if not self._greeted:
+            self._unconfined = msgspec.json.decode(self._receive(limits.PARSER_SECONDS), type=str | None)
+            self._greeted = True
+        return self._unconfined
+
+    def call(self, function: str, argument: object, answer: type[T], seconds: float | None = None) -> T:
+        _ = self.unconfined
+        self._send(Call(function, msgspec.Raw(msgspec.json.encode(argument))))
+        try:
+            reply = msgspec.json.decode(self._receive(seconds or self._seconds), type=Reply)
+            if found := reply.finding:
+                error = Failure if found.effect is Effect.FAIL else Refusal
+                raise error(found.code, found.message, file=found.file, fix=found.fix)
+            if reply.out_of_memory:
+                raise ChildOutOfMemory("a confined child ran out of memory", self.stderr)
+            if reply.error is not None:
+                raise ChildError(f"a confined child failed: {reply.error}", self.stderr)
+            return msgspec.json.decode(reply.value, type=answer)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise ChildError(f"a confined child gave an answer that is not valid: {error}") from error
+
+    def close(self) -> None:
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                if sys.platform == "win32":
+                    self._process.kill()
+                else:
+                    os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        while any(reader.is_alive() for reader in self._readers):
+            with suppress(queue.Empty):
+                self._lines.get(timeout=0.001)
+        if self._process.stdin:
+            with suppress(OSError):
+                self._process.stdin.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _send(self, message: object) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # the next read says how it died
+            self._process.stdin.write(msgspec.json.encode(message) + b"\n")
+            self._process.stdin.flush()
+
+    def _receive(self, seconds: float) -> bytes:
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            pulse.beat()
+            try:
+                line = self._lines.get(timeout=min(left, _BEAT_SECONDS))
+            except queue.Empty:
+                continue
+            if line:
+                return line
+            self.close()
+            raise ChildDied(self._process.returncode, self.stderr)
+        self.close()
+        raise ChildTimeout(f"a confined child gave no answer in {seconds:.0f} s", self.stderr)
+
+    def _read_lines(self, stream: IO[bytes]) -> None:
+        with stream:
+            while line := stream.readline(limits.REPORT_BYTES):
+                self._lines.put(line)
+        self._lines.put(b"")
+
+    def _read_stderr(self, stream: IO[bytes]) -> None:
+        with stream:
+            while chunk := os.read(stream.fileno(), limits.CHILD_STDERR_BYTES):
+                self._stderr = (self._stderr + chunk)[-limits.CHILD_STDERR_BYTES :]
+
+
+def run_confined(target: str, argument: object, answer: type[T], jail: Jail) -> T:
+    """Call `module:function` once."""
+    module, _, function = target.partition(":")
+    with Child(module, jail) as child:
+        return child.call(function, argument, answer)

@@ -1,0 +1,67 @@
+"""Bounded reads, durable writes, and removing folders that we made read-only."""
+
+import codecs
+import os
+import shutil
+import stat
+import sys
+import tempfile
+from pathlib import Path
+
+from modelintake.core import text
+from modelintake.core.errors import UsageError
+
+
+def read_bounded(path: Path, limit: int) -> bytes:
+    """A file that the admin named."""
+    with path.open("rb") as file:
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        raise UsageError(f"{path} is larger than {text.size(limit)}, so it is not the right file.")
+    return data
+
+
+def decode(data: bytes) -> str:
+    """Text as editors and shells save it: UTF-8, or whatever its byte-order mark says."""
+    marked_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if marked_utf16 else "utf-8-sig", errors="replace")
+
+
+def sync_folder(folder: Path) -> None:
+    if sys.platform == "win32":  # folders cannot be opened there
+        return
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_durably(path: Path, data: bytes, mode: int = 0o644) -> None:
+    """After a crash, `path` holds the old bytes or the new ones, never a mix."""
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".tmp-")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.chmod(temporary, mode)
+            os.fsync(descriptor)
+        rename_durably(Path(temporary), path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+
+
+def rename_durably(old: Path, new: Path) -> None:
+    os.replace(old, new)
+    sync_folder(new.parent)
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove one of our own folders, if it exists. Links in it are removed, never followed."""
+    if not folder.is_dir() or folder.is_symlink():
+        folder.unlink(missing_ok=True)
+        return
+    for parent, _, _ in os.walk(folder):
+        if not os.lstat(parent).st_mode & stat.S_IWUSR:
+            os.chmod(parent, stat.S_IRWXU)
+    shutil.rmtree(folder)

@@ -1,0 +1,16 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import Box
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def box(tmp_path):
+    made = Box(tmp_path / "root")
+    yield made
+    made.stop()
