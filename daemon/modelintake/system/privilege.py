@@ -1,0 +1,176 @@
+"""Under `sudo`, a command stops being root before it parses a delivery or touches the state.
+
+The service user owns the state, so root must never follow a path in there: it could be a planted link.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import msgspec
+
+from modelintake.core import limits
+from modelintake.core.errors import Failure, PolicyError, Refusal, UsageError
+from modelintake.core.findings import Finding
+from modelintake.core.text import printable
+from modelintake.system.root import Root
+
+T = TypeVar("T")
+
+SERVICE_USER = "modelintake"
+_ANSWER_BYTES = limits.GIB  # an audit export holds the whole ledger
+_FIRST_UID = None if sys.platform == "win32" else os.getuid()  # before any drop
+
+
+class Account(NamedTuple):
+    uid: int
+    gid: int
+    groups: list[int]
+    home: str
+
+
+class _Answer(msgspec.Struct):
+    value: msgspec.Raw = msgspec.Raw(b"null")
+    usage: str | None = None
+    policy: list[str] | None = None
+    refusal: Finding | None = None
+    failure: Finding | None = None
+
+
+def real_user() -> str:
+    """The person at the keyboard: the one behind `sudo` or `su`, else the current user."""
+    if name := os.environ.get("SUDO_USER") or os.environ.get("DOAS_USER"):
+        return printable(name)
+    if _FIRST_UID is None:
+        import getpass
+
+        return printable(getpass.getuser())
+    import pwd
+
+    if _FIRST_UID == 0:
+        with suppress(OSError, ValueError, KeyError, OverflowError):
+            return pwd.getpwuid(int(Path("/proc/self/loginuid").read_text())).pw_name
+    with suppress(KeyError):
+        return pwd.getpwuid(_FIRST_UID).pw_name
+    return f"uid {_FIRST_UID}"
+
+
+def account_to_become(root: Root) -> Account | None:
+    """Whom `become_service_user` would turn this process into. None if it would stay as it is."""
+    if sys.platform == "win32" or os.geteuid() != 0:
+        return None
+    import pwd
+
+    if root.is_system:
+        try:
+            user = pwd.getpwnam(SERVICE_USER)
+        except KeyError:
+            raise UsageError(
+                f"There is no user {SERVICE_USER}, so the package is not installed here. Install it, "
+                "or keep everything in one folder: modelintake --root DIR init"
+            ) from None
+    else:
+        try:
+            state = os.lstat(root.state)  # a link counts as its maker's, wherever it leads
+            state = state if state.st_uid else os.stat(root.state)
+        except OSError:
+            return None
+        if state.st_uid == 0:
+            return None
+        try:
+            user = pwd.getpwuid(state.st_uid)
+        except KeyError:
+            return Account(state.st_uid, state.st_gid, [], str(root.state))
+    return Account(user.pw_uid, user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid), user.pw_dir)
+
+
+def become_service_user(root: Root) -> None:
+    """Give up root for good, in favour of the user who owns the state."""
+    if account := account_to_become(root):
+        os.setgroups(account.groups)
+        os.setresgid(account.gid, account.gid, account.gid)
+        os.setresuid(account.uid, account.uid, account.uid)
+        os.environ["HOME"] = account.home
+        os.umask(0o022)  # an admin's own umask must not hide models from the runtimes
+    elif root.is_system and not os.access(root.state, os.W_OK):
+        if os.path.isdir(root.state):
+            raise UsageError(f"Only root can reach {root.state}. Run this command with sudo.")
+        raise UsageError(
+            f"There is no {root.state}. Install the package and run this command with sudo, "
+            "or keep everything in one folder: modelintake --root DIR init"
+        )
+
+
+def as_service_user(root: Root, work: Callable[[], T], answer: Any = Any) -> T:
+    """Do `work` as the service user, and stay root here.
+
+    The result travels as JSON, even where no drop is needed. To get records back and not plain
+    dictionaries, give their type as `answer`.
+    """
+    if account_to_become(root) is None:
+        become_service_user(root)
+        value = msgspec.json.encode(work())
+    else:
+        value = _in_child(root, work)
+    result: T = msgspec.json.decode(value, type=answer)
+    return result
+
+
+def _in_child(root: Root, work: Callable[[], object]) -> bytes:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    reading, writing = os.pipe()
+    if (pid := os.fork()) == 0:
+        os.close(reading)
+        _work_and_exit(root, work, writing)
+    os.close(writing)
+    try:
+        with open(reading, "rb") as pipe:
+            data = pipe.read(_ANSWER_BYTES)
+    finally:
+        _, status = os.waitpid(pid, 0)
+    try:
+        reply = msgspec.json.decode(data, type=_Answer)
+    except msgspec.DecodeError:
+        code = os.waitstatus_to_exitcode(status)
+        raise Failure("internal-error", f"the work as {SERVICE_USER} ended with status {code}") from None
+    if reply.usage is not None:
+        raise UsageError(reply.usage)
+    if reply.policy is not None:
+        raise PolicyError(reply.policy)
+    if found := reply.refusal or reply.failure:
+        error = Refusal if reply.refusal else Failure
+        raise error(found.code, found.message, file=found.file, fix=found.fix)
+    return bytes(reply.value)
+
+
+def _work_and_exit(root: Root, work: Callable[[], object], writing: int) -> NoReturn:
+    status = 1
+    try:
+        with open(writing, "wb") as pipe:
+            pipe.write(msgspec.json.encode(_attempt(root, work)))
+        sys.stdout.flush()
+        status = 0
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(status)  # never unwind into the parent's frames
+
+
+def _attempt(root: Root, work: Callable[[], object]) -> _Answer:
+    try:
+        become_service_user(root)
+        return _Answer(msgspec.Raw(msgspec.json.encode(work())))
+    except PolicyError as error:
+        return _Answer(policy=error.problems)
+    except Refusal as error:
+        return _Answer(refusal=error.finding)
+    except Failure as error:
+        return _Answer(failure=error.finding)
+    except UsageError as error:
+        return _Answer(usage=str(error))
+    except OSError as error:
+        return _Answer(failure=Failure("internal-error", str(error)).finding)
