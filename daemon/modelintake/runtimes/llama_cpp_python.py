@@ -1,0 +1,130 @@
+"""llama-cpp-python's OpenAI-compatible server: `python -m llama_cpp.server --config_file DIR/config.json`.
+
+Settings that an admin adds to the file, at the top or in one of our entries, are kept.
+"""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from modelintake.core import limits
+from modelintake.core.errors import UsageError
+from modelintake.core.findings import Finding, finding
+from modelintake.core.model import Format
+from modelintake.core.results import Model
+from modelintake.runtimes.folders import FOREIGN, FolderRuntime
+from modelintake.runtimes.protocol import Down, NotNow, Unsupported
+from modelintake.system.files import decode, read_bounded, sync_folder, write_durably
+from modelintake.trial import parts
+
+Entry = dict[str, Any]
+
+
+class _Served(msgspec.Struct):
+    id: str
+
+
+class _Listing(msgspec.Struct):
+    data: list[_Served]
+
+
+class LlamaCppPython(FolderRuntime):
+    kind = "llama-cpp-python"
+    formats: tuple[Format, ...] = ("gguf",)
+
+    @property
+    def config(self) -> Path:
+        return self.folder / "config.json"
+
+    def alias(self, name: str) -> str:
+        return name
+
+    def holdings(self) -> dict[str, str]:
+        held: dict[str, str] = {}
+        for entry in self._read()[1]:
+            held[_alias(entry)] = FOREIGN if _alias(entry) in held else self._mark(entry)
+        return held
+
+    def intact(self, alias: str, model: Model) -> bool:
+        return True
+
+    def add(
+        self, alias: str, model: Model, base: Model | None, claim: Callable[[str], None]
+    ) -> list[Finding]:
+        if model.inspection.kind == "projector":
+            raise Unsupported("It has no use for a lone projector.")
+        if model.inspection.kind == "adapter" and not base:
+            raise Unsupported("The adapter's base model is not installed. It will be added once that is.")
+        self.claim_tree(model, claim)
+        settings, entries = self._read()
+        entry = next((entry for entry in entries if _alias(entry) == alias), None)
+        if entry is None:
+            entries.append(entry := {"model_alias": alias})
+        entry.pop("lora_path", None)
+        entry["model"] = _first_file(base or model)
+        if base:
+            entry["lora_path"] = _first_file(model)
+        if parts.only_embeds(model):
+            entry["embedding"] = True
+        self._write(settings, entries)
+        self._confirm(alias, served=True)
+        if not model.inspection.projectors:
+            return []
+        return [
+            finding("runtime-note", "llama-cpp-python serves this model without its projector: text only.")
+        ]
+
+    def remove(self, alias: str, marks: Collection[str]) -> None:
+        settings, entries = self._read()
+        kept = [entry for entry in entries if _alias(entry) != alias or self._mark(entry) not in marks]
+        if kept != entries:
+            self._write(settings, kept)
+        if marks and alias not in map(_alias, kept):
+            with suppress(Down):
+                self._confirm(alias, served=False)
+
+    def ping(self) -> None:
+        self.server.json("GET", "/v1/models", _Listing)
+
+    def _mark(self, entry: Entry) -> str:
+        return self.mark_of(str(entry.get("lora_path") or entry.get("model")))
+
+    def _read(self) -> tuple[dict[str, Any], list[Entry]]:
+        try:
+            text = decode(read_bounded(self.config, limits.RUNTIME_REPLY_BYTES))
+            settings = msgspec.json.decode(text, type=dict[str, Any])
+            return settings, msgspec.convert(settings.pop("models", []), list[Entry])
+        except FileNotFoundError:
+            return {}, []
+        except (ValueError, UsageError) as error:
+            raise NotNow(
+                f"{self.config} cannot be read ({error}).", "Correct the file, or delete it."
+            ) from error
+
+    def _write(self, settings: dict[str, Any], entries: list[Entry]) -> None:
+        """The server cannot start with no model, so then there is no file. A change restarts it."""
+        if (settings, entries) == self._read():
+            return
+        if settings or entries:
+            data = msgspec.json.format(msgspec.json.encode({**settings, "models": entries}), indent=2)
+            write_durably(self.config, data + b"\n")
+        else:
+            self.config.unlink()
+            sync_folder(self.folder)
+
+    def _confirm(self, alias: str, *, served: bool) -> None:
+        if self.url:
+            listed = {model.id for model in self.server.json("GET", "/v1/models", _Listing).data}
+            if (alias in listed) != served:
+                raise NotNow(f"The server at {self.url} reads its config only at start.", "Restart it.")
+
+
+def _alias(entry: Entry) -> str:
+    return str(entry.get("model_alias") or entry.get("model"))
+
+
+def _first_file(model: Model) -> str:
+    return str(Path(model.path, parts.weights(model)[0]))

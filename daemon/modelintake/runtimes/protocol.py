@@ -1,0 +1,61 @@
+"""What `reconcile` asks of a runtime, and the ways in which a runtime says no."""
+
+from collections.abc import Callable, Collection
+from typing import Protocol
+
+from modelintake.core.findings import Finding
+from modelintake.core.model import Format
+from modelintake.core.results import Model
+
+
+class NotNow(Exception):
+    """The runtime could not do it this time, so it is asked again later."""
+
+    def __init__(self, message: str, fix: str | None = None) -> None:
+        super().__init__(message)
+        self.fix = fix
+
+
+class Down(NotNow):
+    """Nothing listens at the runtime's address."""
+
+
+class Died(NotNow):
+    """The runtime went away while it worked on this very model."""
+
+
+class Unsupported(Exception):
+    """The runtime cannot take this model, and asking again would not change that."""
+
+
+class Runtime(Protocol):
+    """A *mark* identifies what a runtime holds under an alias. Ours are in the ledger before they exist."""
+
+    kind: str
+    target: str
+    url: str | None
+    formats: tuple[Format, ...]
+
+    def alias(self, name: str) -> str:
+        """A model's name under this runtime's rules."""
+
+    def holdings(self) -> dict[str, str]:
+        """The mark under each alias, whoever put it there."""
+
+    def intact(self, alias: str, model: Model) -> bool:
+        """Whether an entry that bears our mark is still whole."""
+
+    def add(
+        self, alias: str, model: Model, base: Model | None, claim: Callable[[str], None]
+    ) -> list[Finding]:
+        """Put the model under the alias and return any notes.
+
+        Calls `claim` with the new mark just before anything under the alias changes. That records the
+        mark, or raises if the alias is someone else's.
+        """
+
+    def remove(self, alias: str, marks: Collection[str]) -> None:
+        """Take out what bears one of these marks, and leave anything else."""
+
+    def ping(self) -> None:
+        """Raise `NotNow` unless the server at `url` answers."""

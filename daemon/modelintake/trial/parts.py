@@ -1,0 +1,46 @@
+"""Which of a model's files a loader is pointed at, and which installed model an adapter belongs to."""
+
+import re
+from collections.abc import Iterable
+
+from modelintake.core import names
+from modelintake.core.model import Use
+from modelintake.core.results import Model
+
+_QUANTISATION = re.compile(r"[-_.](ud-)?(i?q\d\w*|tq\d\w*|b?f(p)?(16|32)|mxfp4\w*)$")
+_ENCODERS = ("bert", "embed", "t5encoder")
+
+
+def weights(model: Model) -> list[str]:
+    """The weight files apart from projectors. For GGUF that is one file, or the shards in order."""
+    found = model.inspection
+    return sorted(
+        path for path, use in found.uses.items() if use is Use.WEIGHTS and path not in found.projectors
+    )
+
+
+def only_embeds(model: Model) -> bool:
+    """Whether this GGUF architecture makes vectors and no text."""
+    return any(word in name for name in model.inspection.architectures[:1] for word in _ENCODERS)
+
+
+def base_of(adapter: Model, installed: Iterable[Model]) -> Model | None:
+    """The installed model that an adapter names, as a repo id, a URL or a path on the trainer's machine."""
+    if adapter.inspection.kind != "adapter" or not adapter.inspection.base:
+        return None
+    *before, last = re.split(r"[/\\]", adapter.inspection.base.rstrip("/\\"))
+    wanted = names.make(re.sub(r"(?i)\.gguf$", "", last)).lower()
+    namespace = before[-1].lower() if before else None
+
+    def is_named(model: Model) -> bool:
+        _, stem, variant = names.split(model.name.lower())
+        bare = _QUANTISATION.sub("", stem).removesuffix("-gguf")
+        return wanted in (stem, bare, f"{bare}-{variant}")
+
+    fitting = [
+        model
+        for model in installed
+        if (model.inspection.kind, model.inspection.format) == ("model", adapter.inspection.format)
+        and is_named(model)
+    ]
+    return min(fitting, key=lambda m: (names.split(m.name.lower())[0] != namespace, m.name), default=None)
