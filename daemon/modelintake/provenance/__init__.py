@@ -1,0 +1,1 @@
+"""Who vouches for a model: checksums, signatures and the trust store."""

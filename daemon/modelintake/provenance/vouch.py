@@ -1,0 +1,90 @@
+"""What the evidence that came with a model says about it. This runs in a confined child."""
+
+import posixpath
+from pathlib import Path
+
+from msgspec import Struct
+
+from modelintake.core import limits
+from modelintake.core.errors import Refusal
+from modelintake.core.evidence import PACKAGE_FILE, Package, Trust, Vouching
+from modelintake.core.findings import Finding, finding, tidy
+from modelintake.core.model import Role, Staged, StagedFile, Use
+from modelintake.provenance.package import read_package
+from modelintake.provenance.signatures import CLEAR_SIGNED, Signatures, kind_of
+from modelintake.provenance.staged import StagedCopy, name_of
+from modelintake.provenance.unsigned import Checksums
+
+_NOTE_ENDINGS = (".txt", ".md", ".csv", ".json")
+
+
+class VouchRequest(Struct, frozen=True):
+    folder: str
+    staged: Staged
+    uses: dict[str, Use]
+    trust: Trust
+    scratch: str
+    by_digest_only: bool = False  # for evidence that came late, which can vouch and never condemn
+    seen: tuple[Finding, ...] = ()  # inspection's findings, which tell a stopped download from a change
+
+
+def vouch(request: VouchRequest) -> Vouching:
+    copy = StagedCopy(Path(request.folder), request.staged, request.uses, request.seen)
+    if len(copy.evidence) > limits.EVIDENCE_FILES:
+        message = f"more than {limits.EVIDENCE_FILES:,} checksum and signature files came with the model"
+        return Vouching((finding("over-limit", message),))
+    late = request.by_digest_only
+    kinds = {file: kind_of(copy, file) for file in copy.evidence if name_of(file) != PACKAGE_FILE}
+
+    # 1. Checksums, whether or not anybody signed them.
+    sums = Checksums(copy, anywhere=late)
+    sums.read_claims()
+    sums.read_files([*(file for file, kind in kinds.items() if kind in (None, CLEAR_SIGNED)), *_notes(copy)])
+
+    # 2. Signatures, under every key in the trust store. The decision looks at each key's state.
+    signatures = Signatures(copy, request.trust, Path(request.scratch), sums, late=late)
+    for file, kind in kinds.items():
+        if kind:
+            signatures.read(file, kind)
+
+    # 3. The package's manifest, as it came.
+    findings = [*sums.notes(), *signatures.findings]
+    used = sums.used | signatures.used
+    package = _package(copy, findings, used)
+
+    # 4. One account of each file that differs. A signer's says most.
+    mismatches = sums.mismatches | signatures.mismatches
+    findings += [item for account in mismatches.values() for item in account]
+    signed = {path for signature in signatures.verified for path in signature.covers}
+    return Vouching(
+        findings=() if late else tidy(findings),
+        checksummed=tuple(sorted((sums.matched() | signed) - set(mismatches))),
+        signatures=tuple(signatures.verified),
+        package=package,
+        used=tuple(file.path for file in copy.evidence if file.path in used),
+    )
+
+
+def _notes(copy: StagedCopy) -> list[StagedFile]:
+    """Text that no loader reads, such as a model card, counts if it holds a digest."""
+    return [
+        file
+        for file in copy.staged.files
+        if file.role is Role.CONTENT
+        and file.blob
+        and copy.uses.get(file.path, Use.DOCUMENT) is Use.DOCUMENT
+        and file.path.lower().endswith(_NOTE_ENDINGS)
+    ]
+
+
+def _package(copy: StagedCopy, findings: list[Finding], used: set[str]) -> Package | None:
+    manifests = [file for file in copy.evidence if name_of(file) == PACKAGE_FILE]
+    used.update(file.path for file in manifests)
+    part = copy.parts.get(posixpath.join(copy.home, PACKAGE_FILE))
+    if part is None or part.file not in manifests:
+        return None
+    try:
+        return read_package(copy.read(part.file, limits.MANIFEST_BYTES))
+    except Refusal as error:
+        findings.append(error.finding)
+        return None
