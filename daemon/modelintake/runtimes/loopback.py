@@ -71,40 +71,34 @@ class Server:
         )
 
     def _connect(self) -> socket.socket:
+        # The policy has checked this already, but a URL may also come back out of the ledger.
         try:
             parts = urlsplit(self.url)
-            hosts = ["127.0.0.1", "::1"] if parts.hostname == "localhost" else [parts.hostname or ""]
-            port = parts.port or 80
-            local = parts.scheme == "http" and all(ipaddress.ip_address(host).is_loopback for host in hosts)
+            address = (parts.hostname or "", parts.port or 80)
+            local = parts.scheme == "http" and ipaddress.ip_address(address[0]).is_loopback
         except ValueError:
             local = False
         if not local:
-            raise NotNow(
-                f"{self.url} is not a plain HTTP address on this machine.", "Correct it in the policy."
-            )
-        for host in hosts:
-            try:
-                link = socket.create_connection((host, port), timeout=limits.RUNTIME_SECONDS)
-            except TimeoutError:
-                self._silent = NotNow(f"{self.url} accepts no connection.", "Restart it.")
-                raise self._silent from None
-            except OSError:
-                continue
-            link.settimeout(None)
-            return link
-        raise Down(f"Nothing listens at {self.url}.")
+            raise NotNow(f"{self.url} is not a plain HTTP address on this machine.", "Correct the policy.")
+        try:
+            link = socket.create_connection(address, timeout=limits.RUNTIME_SECONDS)
+        except TimeoutError:
+            self._silent = NotNow(f"{self.url} accepts no connection.", "Restart it.")
+            raise self._silent from None
+        except OSError as error:
+            raise Down(f"Nothing answers at {self.url} ({error.strerror}).") from error
+        link.settimeout(None)
+        return link
 
     def _exchange(self, link: socket.socket, method: str, path: str, body: object) -> Reply:
-        parts = urlsplit(self.url)
-        connection = http.client.HTTPConnection(parts.netloc, blocksize=limits.MIB)
+        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, blocksize=limits.MIB)
         connection.sock, connection.auto_open = link, 0
-        address = parts.path.rstrip("/") + path
         if isinstance(body, Path):
             with body.open("rb") as file:
-                connection.request(method, address, file, {"Content-Length": str(body.stat().st_size)})
+                connection.request(method, path, file, {"Content-Length": str(body.stat().st_size)})
         else:
             data = None if body is None else msgspec.json.encode(body)
-            connection.request(method, address, data, {"Content-Type": "application/json"})
+            connection.request(method, path, data, {"Content-Type": "application/json"})
         with connection.getresponse() as response:
             data = response.read(limits.RUNTIME_REPLY_BYTES + 1)
         if len(data) > limits.RUNTIME_REPLY_BYTES:

@@ -190,13 +190,12 @@ def _size(model: Model) -> int:
 def _convertible(model: Model) -> list[str]:
     """The files for Ollama's converter. It reads every safetensors file given, so it gets one weight set."""
     read = [path for path, use in model.inspection.uses.items() if use is not Use.DOCUMENT]
-    top = [path for path in parts.weights(model) if "/" not in path]
-    usual = [path for path in top if path.startswith(("model", "adapter_model")) and path.count(".") == 1]
+    top = [path for path in parts.usual_weights(model) if "/" not in path]
     if not top or not {"config.json", "adapter_config.json"} & set(read):
         raise Unsupported("It converts only a Transformers folder with its config.")
     settings = [path for path in read if path.endswith((".json", "tokenizer.model", ".jinja"))]
     modules = [path for path in parts.weights(model) if "/" in path and "modules.json" in read]
-    return [*(usual or top), *modules, *(path for path in settings if path != OLLAMA_PARAMETERS)]
+    return [*top, *modules, *(path for path in settings if path != OLLAMA_PARAMETERS)]
 
 
 def _settings(model: Model) -> dict[str, object]:

@@ -24,6 +24,7 @@ from modelintake.core.codes import Effect
 from modelintake.core.errors import Failure, Refusal
 from modelintake.core.text import printable
 from modelintake.system import pulse
+from modelintake.system.warden import Warden
 from modelintake.system.worker import Call, Reply, Setup
 
 T = TypeVar("T")
@@ -43,6 +44,8 @@ class Jail(NamedTuple):
     seconds: float = limits.PARSER_SECONDS  # for each call
     file_size: int = 2**62
     env: Mapping[str, str] = {}
+    mapped: int = 0  # bytes of files that it may map copy-on-write, on top of `memory`
+    disk: int | None = None  # all that the `write` folders may hold
 
 
 def seconds_for(size: int) -> float:
@@ -85,6 +88,8 @@ class Child:
         self._unconfined: str | None = None
         env = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
         env |= {"PYTHONUTF8": "1", "PYTHONUSERBASE": site.getuserbase(), "OPENBLAS_NUM_THREADS": "1"}
+        if "PYTHONPATH" in env:
+            env["PYTHONPATH"] = _anchored(env["PYTHONPATH"])
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-B", "-c", "from modelintake.system.worker import main; main()"],
             stdin=subprocess.PIPE,
@@ -102,7 +107,8 @@ class Child:
         for reader in self._readers:
             reader.start()
         read, write, programs = ([os.path.abspath(p) for p in paths] for paths in jail[:3])
-        self._send(Setup(module, read, write, programs, jail.memory, jail.file_size))
+        self._warden = Warden(self._process.pid, jail.memory, jail.write, jail.disk)
+        self._send(Setup(module, read, write, programs, jail.memory + jail.mapped, jail.file_size))
 
     @property
     def pid(self) -> int:
@@ -114,6 +120,11 @@ class Child:
         return self._stderr.decode(errors="replace")
 
     @property
+    def peak_memory(self) -> int:
+        """The most that was resident at once, in bytes. Final once the child is closed."""
+        return self._warden.peak_memory
+
+    @property
     def unconfined(self) -> str | None:
         """Why this machine could not confine the child, or None. Said before it saw any outside data."""
         if not self._greeted:
@@ -123,7 +134,9 @@ class Child:
 
     def call(self, function: str, argument: object, answer: type[T], seconds: float | None = None) -> T:
         _ = self.unconfined
-        self._send(Call(function, msgspec.Raw(msgspec.json.encode(argument))))
+        # From a thread, because a child that has stopped reading must still run into its time-out.
+        call = Call(function, msgspec.Raw(msgspec.json.encode(argument)))
+        threading.Thread(target=self._send, args=(call,), daemon=True).start()
         try:
             reply = msgspec.json.decode(self._receive(seconds or self._seconds), type=Reply)
             if found := reply.finding:
@@ -139,6 +152,7 @@ class Child:
 
     def close(self) -> None:
         if self._process.returncode is None:
+            self._warden.stop()
             with suppress(ProcessLookupError, PermissionError):
                 if sys.platform == "win32":
                     self._process.kill()
@@ -160,7 +174,7 @@ class Child:
 
     def _send(self, message: object) -> None:
         assert self._process.stdin
-        with suppress(BrokenPipeError):  # the next read says how it died
+        with suppress(OSError, ValueError):  # it has died or been closed, and the next read says so
             self._process.stdin.write(msgspec.json.encode(message) + b"\n")
             self._process.stdin.flush()
 
@@ -175,6 +189,12 @@ class Child:
             if line:
                 return line
             self.close()
+            if self._warden.breach == "memory":
+                raise ChildOutOfMemory("a confined child ran out of memory", self.stderr)
+            if self._warden.breach:
+                raise ChildError(
+                    f"a confined child went past its limit on {self._warden.breach}", self.stderr
+                )
             raise ChildDied(self._process.returncode, self.stderr)
         self.close()
         raise ChildTimeout(f"a confined child gave no answer in {seconds:.0f} s", self.stderr)
@@ -189,6 +209,13 @@ class Child:
         with stream:
             while chunk := os.read(stream.fileno(), limits.CHILD_STDERR_BYTES):
                 self._stderr = (self._stderr + chunk)[-limits.CHILD_STDERR_BYTES :]
+
+
+def _anchored(search_path: str) -> str:
+    """A child may read all of its search path, where "" or "." would mean the whole disk."""
+    home = os.fspath(Path(__file__).parents[2])
+    folders = map(os.path.abspath, search_path.split(os.pathsep))
+    return os.pathsep.join(folder for folder in folders if folder == home or folder != os.getcwd())
 
 
 def run_confined(target: str, argument: object, answer: type[T], jail: Jail) -> T:

@@ -8,6 +8,7 @@ from modelintake.core.model import Use
 from modelintake.core.results import Model
 
 _QUANTISATION = re.compile(r"[-_.](ud-)?(i?q\d\w*|tq\d\w*|b?f(p)?(16|32)|mxfp4\w*)$")
+_USUAL = re.compile(r"(adapter_)?model(-\d+-of-\d+)?\.safetensors")
 _ENCODERS = ("bert", "embed", "t5encoder")
 
 
@@ -17,6 +18,17 @@ def weights(model: Model) -> list[str]:
     return sorted(
         path for path, use in found.uses.items() if use is Use.WEIGHTS and path not in found.projectors
     )
+
+
+def usual_weights(model: Model) -> list[str]:
+    """Where a folder holds the weights twice over (`consolidated`, `fp16`), the set that loaders pick."""
+    every = weights(model)
+    return [path for path in every if _USUAL.fullmatch(path)] or every
+
+
+def weight_bytes(model: Model) -> int:
+    loaded = set(usual_weights(model))
+    return sum(file.size for file in model.files if file.path in loaded)
 
 
 def only_embeds(model: Model) -> bool:

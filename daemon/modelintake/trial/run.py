@@ -1,0 +1,207 @@
+"""The trial: load a model in the sandbox, put questions to it, and say what happened."""
+
+import math
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace
+
+from modelintake.core import limits, names, text
+from modelintake.core.codes import Effect
+from modelintake.core.errors import UsageError
+from modelintake.core.findings import Finding, finding
+from modelintake.core.results import Model, Trial
+from modelintake.policy.schema import Prompt, TrialPolicy
+from modelintake.trial import memory, parts
+from modelintake.trial.session import LOADERS, OutOfMemory, Session, Stopped, cores
+from modelintake.trial.steps import Answer, Files, Job, Loaded
+
+QUESTION = "What is the capital of France?"
+
+_SAMPLE_TOKENS, _SAMPLE_SECONDS = 24, 20
+_ANSWER_TOKENS = 512
+_ONE_THREAD_BYTES = 64 * limits.MIB  # below this, threads spend longer waiting for each other than working
+
+
+def try_model(model: Model, policy: TrialPolicy, scratch: Path, installed: Sequence[Model]) -> Trial:
+    start = time.monotonic()
+    prompts = [prompt for prompt in policy.prompts if names.matches(model.name, prompt.names)]
+    bench = None
+    try:
+        bench = _Bench(model, policy, scratch, installed)
+        trial = bench.examine(prompts)
+    except Stopped as stop:
+        tried = any(item.effect is not Effect.NOTE for item in stop.findings)
+        trial = Trial("failed" if tried else "not-tried", stop.findings)
+    if not bench or not bench.session:
+        return trial
+    main = bench.main_file
+    return replace(
+        trial,
+        findings=tuple(finding(f.code, f.message, file=main, fix=f.fix) for f in trial.findings),
+        loader=bench.session.version,
+        peak_memory=bench.session.child.peak_memory or None,
+        seconds=round(time.monotonic() - start, 1),
+    )
+
+
+def ask(model: Model, prompt: str, policy: TrialPolicy, scratch: Path, installed: Sequence[Model]) -> str:
+    """One answer. It is outside text, and the caller makes it printable."""
+    try:
+        bench = _Bench(model, policy, scratch, installed)
+        if not bench.fits:
+            raise OutOfMemory
+        with bench.loaded(structure_only=False) as (session, loaded):
+            if loaded.gives != "text":
+                raise UsageError(
+                    f"{model.name} cannot answer: {_why_not(loaded, 'it gives vectors, not text')}."
+                )
+            session.pose(prompt)
+            answer = session.run(_ANSWER_TOKENS, policy.timeout)
+    except OutOfMemory:
+        raise UsageError(
+            f"{model.name} does not fit in the free memory. Ask it through its runtime."
+        ) from None
+    except Stopped as stop:
+        raise UsageError(
+            f"{model.name} cannot answer. {stop} Run `modelintake doctor` to check the loaders."
+        ) from stop
+    if answer.text is None:
+        raise UsageError(f"{model.name} cannot answer: it needs more than text.")
+    return answer.text.strip()
+
+
+def loader_report(scratch: Path) -> list[tuple[str, bool, str]]:
+    """For each loader: its name, whether it runs its built-in model in the sandbox, and its version or why not."""
+    report = []
+    for loader in LOADERS.values():
+        if absent := loader.absent():
+            report.append((loader.name, False, f"{absent}. {loader.how_to_install}"))
+            continue
+        try:
+            with Session(loader, scratch, folders=[], memory=memory.budget(), size=0, timeout=0) as session:
+                report.append((loader.name, True, session.version))
+        except Stopped as stop:
+            report.append((loader.name, False, str(stop)))
+    return report
+
+
+def _not_tried(message: str, fix: str | None = None) -> Stopped:
+    return Stopped(finding("not-tried", message, fix=fix))
+
+
+def _why_not(loaded: Loaded, otherwise: str) -> str:
+    return text.printable(text.shorten(loaded.why_not, limits.MESSAGE_CHARS)) or otherwise
+
+
+class _Bench:
+    """One model, its loader, and the memory that the two may have."""
+
+    def __init__(self, model: Model, policy: TrialPolicy, scratch: Path, installed: Sequence[Model]) -> None:
+        found = model.inspection
+        if not found.format or found.kind in ("projector", "pipeline"):
+            raise _not_tried(f"No loader here runs a {found.kind} by itself.", "Try it in its runtime.")
+        self.loader = LOADERS[found.format]
+        if absent := self.loader.absent():
+            raise _not_tried(f"No trial ran, because {absent}.", self.loader.how_to_install)
+        base = parts.base_of(model, installed)
+        if found.kind == "adapter" and not base:
+            named = f", {text.shorten(found.base)}," if found.base else ""
+            raise _not_tried(
+                f"The adapter's base model{named} is not installed.", "Bring the base model first."
+            )
+        self.model, self.whole, self.policy, self.scratch = model, base or model, policy, scratch
+        self.parts = [model, base] if base else [model]
+        self.main_file = next(iter(parts.weights(model)), None) if found.format == "gguf" else None
+        self.size = sum(map(parts.weight_bytes, self.parts))
+        self.need, self.free = self.loader.overhead + self.size * 11 // 10, memory.budget()
+        self.fits = self.need <= self.free
+        # No sound model of this size needs more, so one that runs out of this much is itself at fault.
+        self.ample = 3 * self.need + limits.GIB
+        self.session: Session | None = None
+
+    @contextmanager
+    def loaded(self, *, structure_only: bool) -> Iterator[tuple[Session, Loaded]]:
+        files = [Files(str(Path(part.path).absolute()), tuple(parts.weights(part))) for part in self.parts]
+        threads = max(1, cores() // 2) if self.size > _ONE_THREAD_BYTES else 1
+        adapter = files[0] if len(files) > 1 else None
+        job = Job(files[-1], adapter, structure_only, parts.only_embeds(self.whole), threads)
+        self.session = Session(
+            self.loader,
+            self.scratch,
+            folders=[Path(part.folder) for part in files],
+            memory=min(self.free, self.ample),
+            size=self.size,
+            timeout=self.policy.timeout,
+        )
+        with self.session:
+            yield self.session, self.session.load(job)
+
+    def examine(self, prompts: Sequence[Prompt]) -> Trial:
+        for structure_only in (False, True) if self.fits else (True,):
+            if structure_only and (self.free < self.loader.overhead or len(self.parts) > 1):
+                break
+            try:
+                with self.loaded(structure_only=structure_only) as (session, loaded):
+                    return self._question(session, loaded, prompts, structure_only)
+            except OutOfMemory:
+                if self.free >= self.ample:
+                    used = f"The loader used more than {text.size(self.ample)} for {text.size(self.size)} of weights."
+                    raise Stopped(finding("trial-failed", used)) from None
+        raise _not_tried(
+            f"Only {text.size(self.free)} of memory is free, which is too little to check this model.",
+            "Free some memory and bring the model again, or try it in its runtime.",
+        )
+
+    def _question(
+        self, session: Session, loaded: Loaded, prompts: Sequence[Prompt], structure_only: bool
+    ) -> Trial:
+        notes = []
+        if self.model.inspection.projectors:
+            notes.append(finding("trial-partial", "The trial left the projector out, and tried text alone."))
+        if loaded.gives and (problem := session.pose(QUESTION)):
+            notes.append(finding("unusual-template", f"The trial went without the chat template: {problem}"))
+
+        def partial(outcome: Literal["loaded", "structure"], message: str) -> Trial:
+            unasked = " `trial.prompts` were not asked." if prompts else ""
+            return Trial(outcome, (*notes, finding("trial-partial", message + unasked)))
+
+        if structure_only:
+            lack = f"The model does not fit in the {text.size(self.free)} of free memory"
+            return partial("structure", f"{lack}, so the trial checked its tensors' names and shapes only.")
+        sample = session.run(_SAMPLE_TOKENS, _SAMPLE_SECONDS) if loaded.gives else None
+        if not sample or not sample.tokens:
+            why = _why_not(loaded, "it needs more than text")
+            return partial(
+                "loaded", f"The model loaded with no tensor missing. It was not run, because {why}."
+            )
+        missed = [] if sample.text is None else [m for prompt in prompts if (m := _put(session, prompt))]
+        answer = (
+            None
+            if sample.text is None
+            else text.printable(text.shorten(sample.text.strip(), limits.ANSWER_CHARS))
+        )
+        return Trial("failed" if missed else "ran", (*missed, *notes), None, answer, _speed(sample))
+
+
+def _put(session: Session, prompt: Prompt) -> Finding | None:
+    session.pose(prompt.prompt)
+    answer = (session.run(_ANSWER_TOKENS, session.seconds_left).text or "").strip()[: limits.ANSWER_CHARS]
+    if re.search(prompt.expect, answer, re.IGNORECASE):
+        return None
+    return finding(
+        "trial-failed",
+        f'Asked "{text.shorten(prompt.prompt)}", the model said "{text.shorten(answer, 300)}", '
+        f"which does not match `{prompt.expect}`.",
+        fix="Use another model, change `trial.prompts` and run `modelintake retry ID`, "
+        "or install it as it is with `modelintake approve ID --reason TEXT`.",
+    )
+
+
+def _speed(answer: Answer) -> float | None:
+    sound = 0 < answer.tokens < 2**32 and answer.seconds > 0 and math.isfinite(answer.tokens / answer.seconds)
+    return round(answer.tokens / answer.seconds, 2) if sound else None
