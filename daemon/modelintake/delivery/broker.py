@@ -28,7 +28,7 @@ _REPLY_BYTES = 2**32
 
 @contextmanager
 def open_tree(path: Path, root: Root) -> Iterator[Tree]:
-    """The delivery at `path`, still readable after `become_service_user`. Call it before any thread starts."""
+    """The delivery at `path`, still readable after `become_service_user`. Call before any thread starts."""
     tree = FolderTree(path)
     if account_to_become(root) is None:
         yield tree
