@@ -21,7 +21,8 @@ class Code(NamedTuple):
     fix: str
 
 
-_APPROVE = "modelintake approve ID --reason TEXT"
+# Follows each hold's next step where the policy allows approvals.
+APPROVE = "To accept it as it is, run `modelintake approve ID --reason TEXT`."
 _NOTHING = "Nothing to do."
 
 _REFUSALS = {
@@ -86,43 +87,43 @@ _REFUSALS = {
 _HOLDS = {
     "unverified": (
         "The evidence is below what the policy requires.",
-        f"Bring it signed (`modelintake pack`), or check where it came from and run `{_APPROVE}`.",
+        "Bring it signed (`modelintake pack`), or pin its digest with `modelintake trust pin`.",
     ),
     "against-policy": (
         "The policy does not allow this format, size, licence or architecture, or this name for its signer.",
-        f"Change the policy and run `modelintake retry ID`, or make an exception with `{_APPROVE}`.",
+        "If the policy should allow it, change the policy and run `modelintake retry ID`.",
     ),
     "name-taken": (
         "Another model has this name, and this is not a newer package from the same signer.",
-        f"To replace that model, run `{_APPROVE}`. To keep both, run `modelintake retry ID --name NAME`.",
+        "To keep both, run `modelintake retry ID --name NAME`. Accepting it replaces the other.",
     ),
     "rollback": (
         "The package is no newer than a different one that was once accepted under this name.",
-        f"Pack it again to give it a newer serial, or go back on purpose with `{_APPROVE}`.",
+        "If it is meant to be the newer one, pack it again, which gives it a higher serial.",
     ),
     "withdrawn": (
         "An admin removed or rolled back this very model, and a stick or drop folder brings it again.",
-        f"Delete it from the stick, or install it again with `{_APPROVE}`.",
+        "Delete it from the stick, or install it on purpose with `modelintake import`.",
     ),
     "derived": (
         "The model was made on this box by `--strip-code`, so nobody has signed it.",
-        f"Run `{_APPROVE}`. It is installed only if its trial passes.",
+        "It is installed only once it is approved and its trial passes.",
     ),
     "bad-values": (
         "The weights hold NaN, or a file ends in a long run of zeros.",
-        f"Download the file again. If the publisher ships it so, run `{_APPROVE}`.",
+        "Download the file again, unless you know that its publisher ships it so.",
     ),
     "missing-companion": (
         "The weights have no config, or the config has no tokenizer.",
-        f"Bring the model's whole folder. If it needs no such file, run `{_APPROVE}`.",
+        "Bring the model's whole folder.",
     ),
     "checksum-unreadable": (
         "A checksum file has no usable line.",
-        f"Make it again with `sha256sum FILE... > SHA256SUMS`, or go without it: `{_APPROVE}`.",
+        "Make it again with `sha256sum FILE... > SHA256SUMS`, or delete it.",
     ),
     "trial-failed": (
         "The model did not load, lacks tensors, gave non-finite output, timed out or missed a test prompt.",
-        f"Download it again or use another build. To install it as it is, run `{_APPROVE}`.",
+        "Download it again, or use another build of it.",
     ),
 }
 
@@ -173,6 +174,7 @@ _NOTES = {
     ),
     "repaired": ("The stored copy was damaged, and this delivery replaced it.", _NOTHING),
     "waived": ("An admin approved the model in spite of a hold.", _NOTHING),
+    "uncovered": ("The hashes given to `approve` do not cover this file, which a loader reads.", _NOTHING),
     "renamed": ("A file or the model is installed under a cleaned name.", _NOTHING),
     "irregular": ("A file is unusual in a way that loaders accept.", _NOTHING),
     "unusual-values": (
@@ -215,6 +217,7 @@ _NOTES = {
         "The model was removed, rolled back or replaced.",
         "`modelintake list` shows what is in use.",
     ),
+    "closed": ("The intake was purged, or the same model was accepted later, so it waits no more.", _NOTHING),
     "damaged": (
         "A stored file no longer matches its hash, so the model was taken out of the runtimes.",
         "Check the disk, then deliver the model again: that repairs it.",

@@ -23,6 +23,10 @@ class UsageError(Exception):
     """The command cannot be carried out as given. The message says what to do instead."""
 
 
+class Declined(UsageError):
+    """The call was well formed, and the answer is no. Exit code 1, where a wrong call gives 2."""
+
+
 class PolicyError(UsageError):
     """The policy file is wrong. Holds every problem, each with its line."""
 

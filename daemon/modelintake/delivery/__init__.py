@@ -1,0 +1,1 @@
+"""Finding the models in a delivery, and copying each into private staging."""

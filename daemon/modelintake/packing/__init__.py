@@ -1,0 +1,1 @@
+"""The workstation's side: keys, and signed packages. Nothing here needs Linux."""

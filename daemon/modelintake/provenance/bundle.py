@@ -101,7 +101,7 @@ class Bundle:
         signers = [key for key in keys if key.kind == "key" and self._is_by(_load(key.material.encode()))]
         material = self._material
         chain = material.x509_certificate_chain.certificates if material.x509_certificate_chain else []
-        if encoded := [item.raw_bytes for item in chain or [material.certificate] if item]:
+        if encoded := [item.raw_bytes for item in (*chain, material.certificate) if item]:
             return self._verify_certified(encoded, keys, signers)
         if signer := decisive(signers):
             return Attestation(signer, self.payload)

@@ -33,7 +33,7 @@ class Store(Struct, frozen=True, forbid_unknown_fields=True):
     keys: tuple[TrustedKey, ...]
     pins: tuple[str, ...]
     denied: tuple[str, ...]
-    updates: dict[str, int]  # by signer, in lower case: the serial of its last trust update
+    updates: dict[str, int]  # by fingerprint: the serial of the last trust update that the key signed
 
     @property
     def trust(self) -> Trust:
@@ -159,7 +159,7 @@ def differences(before: Store, after: Store) -> list[str]:
         old = old_keys.get(key.fingerprint)
         if key == old:
             continue
-        verb = key.state if key.state != "active" else "refreshed" if old else "added"
+        verb: str = key.state if key.state != "active" else "refreshed" if old else "added"
         subject = f" ({key.subject})" if key.subject and key.kind != "ssh" else ""
         lines.append(text.printable(f"{verb} {key.signer}: {key.kind} {key.fingerprint}{subject}"))
     for verb, has, had in (

@@ -17,6 +17,7 @@ from modelintake.core import limits, names
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import OLLAMA_PARAMETERS, OLLAMA_SYSTEM, OLLAMA_TEMPLATE, Format, Use
 from modelintake.core.results import Model
+from modelintake.runtimes import gguf_prep
 from modelintake.runtimes.loopback import Server
 from modelintake.runtimes.protocol import Died, NotNow, Unsupported
 from modelintake.system.files import decode
@@ -58,7 +59,8 @@ class Ollama:
     kind = "ollama"
     formats: tuple[Format, ...] = ("safetensors", "gguf")
 
-    def __init__(self, root: Root, url: str) -> None:
+    def __init__(self, root: Root, url: str, spare: int) -> None:
+        self._spare = spare
         self.root, self.target, self.server = root, url, Server(url)
         self.url: str | None = url
         self._staging = f"modelintake-staging:{hashlib.sha256(os.fsencode(root.state)).hexdigest()[:12]}"
@@ -139,13 +141,13 @@ class Ollama:
                 "Ollama serves its own GGUF conversion of this model, not the files that were checked."
             )
             return {path: self._upload(blobs[path]) for path in _convertible(model)}
+        if model.inspection.kind == "model":
+            gguf_prep.check_layers(model)
         shards = parts.weights(model)
         if len(shards) == 1:
             files = {"model.gguf": self._upload(blobs[shards[0]])}
         else:
-            from modelintake.runtimes.shards import merged
-
-            with merged(model, self.root.private / "merging") as (path, sha256):
+            with gguf_prep.merged(model, self.root.private / "merging", self._spare) as (path, sha256):
                 files = {"model.gguf": self._upload(_Blob(path, sha256))}
             notes.append(
                 f"Ollama serves the shards merged into one file, which was inspected: SHA-256 {sha256}."

@@ -49,11 +49,11 @@ class _Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
     deaths: int = 0  # times that the runtime went away while it took this model
 
 
-def open_runtime(root: Root, rules: RuntimePolicy) -> Runtime:
+def _open(root: Root, policy: Policy, rules: RuntimePolicy) -> Runtime:
     if rules.kind == "ollama":
         from modelintake.runtimes import ollama
 
-        return ollama.Ollama(root, (rules.url or ollama.DEFAULT_URL).rstrip("/"))
+        return ollama.Ollama(root, rules.url or ollama.DEFAULT_URL, policy.min_free_space)
     if rules.kind == "hub-cache":
         return HubCache(root, Path(rules.dir or root.runtimes / "hub"), None)
     if rules.kind == "llama-server":
@@ -102,7 +102,7 @@ def _stations(root: Root, policy: Policy, book: Book) -> list["_Station"]:
     """The runtimes in the policy, then those that have left it and still hold something of ours."""
     stations: dict[tuple[str, str], _Station] = {}
     for rules in policy.runtimes:
-        runtime = open_runtime(root, rules)
+        runtime = _open(root, policy, rules)
         stations.setdefault((runtime.kind, runtime.target), _Station(runtime, book)).rules.append(rules)
     for row in book.registrations():
         if (row.runtime, row.target) not in stations:
@@ -112,7 +112,7 @@ def _stations(root: Root, policy: Policy, book: Book) -> list["_Station"]:
                 else {"dir": row.target, "url": _receipt(row).url}
             )
             former = msgspec.convert({"kind": row.runtime, **place}, RuntimePolicy)
-            stations[row.runtime, row.target] = _Station(open_runtime(root, former), book)
+            stations[row.runtime, row.target] = _Station(_open(root, policy, former), book)
         stations[row.runtime, row.target].rows[row.name] = row
     return list(stations.values())
 
@@ -178,6 +178,8 @@ class _Station:
             held = {alias.lower(): mark for alias, mark in self.runtime.holdings().items()} if wanted else {}
         for model in wanted:
             pulse.beat()
+            if model.name not in self.rows and model.name.lower() in map(str.lower, self.rows):
+                continue  # the ledger has one row for both spellings, and the old one is not yet removed
             base = base_of(model, installed)
             if not self._is_settled(model, base, held):
                 self._register(model, base)

@@ -1,15 +1,18 @@
 """Bounded reads, durable writes, and removing folders that we made read-only."""
 
 import codecs
+import hashlib
 import os
 import shutil
 import stat
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
-from modelintake.core import text
+from modelintake.core import limits, text
 from modelintake.core.errors import UsageError
+from modelintake.system import pulse
 
 
 def read_bounded(path: Path, limit: int) -> bytes:
@@ -65,3 +68,23 @@ def remove_tree(folder: Path) -> None:
         if not os.lstat(parent).st_mode & stat.S_IWUSR:
             os.chmod(parent, stat.S_IRWXU)
     shutil.rmtree(folder)
+
+
+def sha256_of(path: Path, advance: Callable[[int], None] | None = None, *, from_disk: bool = False) -> str:
+    """Hash one of our own files. `advance` is told the size of each piece that is read.
+
+    `from_disk` drops the file's idle pages first and as it goes: the disk is then what is checked, and
+    the cache is not flooded. Pages that a runtime has mapped stay.
+    """
+    digest, piece = hashlib.sha256(), bytearray(limits.MIB)
+    with path.open("rb", buffering=0) as file:
+        while True:
+            if from_disk and sys.platform == "linux" and file.tell() % (256 * limits.MIB) == 0:
+                os.posix_fadvise(file.fileno(), 0, file.tell(), os.POSIX_FADV_DONTNEED)
+            if not (count := file.readinto(piece)):
+                break
+            digest.update(memoryview(piece)[:count])
+            pulse.beat()
+            if advance:
+                advance(count)
+    return digest.hexdigest()

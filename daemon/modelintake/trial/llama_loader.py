@@ -19,6 +19,8 @@ import numpy as np
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
 from modelintake.core.errors import Refusal
+from modelintake.formats import gguf, layout
+from modelintake.formats.report import Report
 from modelintake.trial import sample
 from modelintake.trial.steps import RUNAWAY, Answer, Files, Job, Limit, Loaded, check_output, room_for_answer
 
@@ -58,6 +60,12 @@ def _path(files: Files) -> bytes:
     return os.fsencode(Path(files.folder, files.weights[0]))
 
 
+def _has_built_in_projector(files: Files) -> bool:
+    with open(_path(files), "rb") as file:
+        tensors = layout.read(gguf.reader, file, Report()).layout.tensors
+    return any(tensor.name.startswith(("v.blk.", "a.blk.")) for tensor in tensors)
+
+
 class _Model:
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -69,6 +77,8 @@ class _Model:
         _errors.clear()
         self.handle = llama.llama_model_load_from_file(_path(job.model), settings)
         if not self.handle:
+            if _has_built_in_projector(job.model):
+                raise Refusal("not-tried", "The file is in Ollama's own multimodal layout, not llama.cpp's.")
             raise _fault("load the model")
         self.adapter = job.adapter and llama.llama_adapter_lora_init(self.handle, _path(job.adapter))
         if job.adapter and not self.adapter:

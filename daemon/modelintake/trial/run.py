@@ -76,7 +76,7 @@ def ask(model: Model, prompt: str, policy: TrialPolicy, scratch: Path, installed
 
 
 def loader_report(scratch: Path) -> list[tuple[str, bool, str]]:
-    """For each loader: its name, whether it runs its built-in model in the sandbox, and its version or why not."""
+    """Each loader's name, whether it runs its built-in model in the sandbox, and its version or why not."""
     report = []
     for loader in LOADERS.values():
         if absent := loader.absent():
@@ -150,7 +150,7 @@ class _Bench:
                     return self._question(session, loaded, prompts, structure_only)
             except OutOfMemory:
                 if self.free >= self.ample:
-                    used = f"The loader used more than {text.size(self.ample)} for {text.size(self.size)} of weights."
+                    used = f"It took over {text.size(self.ample)} of memory for weights of {text.size(self.size)}."
                     raise Stopped(finding("trial-failed", used)) from None
         raise _not_tried(
             f"Only {text.size(self.free)} of memory is free, which is too little to check this model.",

@@ -1,4 +1,4 @@
-"""Safetensors, through torch and Transformers. Imported only in the sandbox; `steps.py` describes the calls."""
+"""Safetensors, through Transformers. Imported only in the sandbox; `steps.py` describes the calls."""
 
 import mmap
 import re

@@ -1,0 +1,131 @@
+"""One model as it lies in a delivery: which files are its own, under what names, and in what role."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from modelintake.core import limits
+from modelintake.core.codes import Effect
+from modelintake.core.findings import Finding, finding
+from modelintake.core.model import Role
+from modelintake.core.text import shorten
+from modelintake.delivery import naming
+from modelintake.delivery.listing import Fault, File, Folder, Part
+from modelintake.formats import kinds
+
+
+class Member(NamedTuple):
+    path: str
+    file: File
+    role: Role
+
+
+@dataclass(eq=False)
+class Candidate:
+    name: str
+    origin: str
+    folder: Folder  # evidence is looked for here and above
+    variant: str | None = None
+    is_archive: bool = False
+    members: dict[str, Member] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    origins: set[str] = field(default_factory=set)  # of its files, also those that must not be opened
+    spent: list[Part] = field(default_factory=list)  # links, litter and bookkeeping that go with it
+
+    def __post_init__(self) -> None:
+        self.origin = naming.unicode(self.origin) or "."
+
+    @property
+    def size(self) -> int:
+        """The bytes to copy, at most."""
+        return sum(member.file.size for member in self.members.values())
+
+    @property
+    def is_refused(self) -> bool:
+        return any(item.effect is Effect.REFUSE for item in self.findings)
+
+    def add(self, file: File, role: Role = Role.CONTENT, *, inside: str = "") -> str | None:
+        """Take a file under its clean name, in the sub-folder `inside`. Gives the path that it got."""
+        file.taken = True
+        if file.origin in self.origins:
+            return None
+        self.origins.add(file.origin)
+        folders = [naming.clean(name) for name in inside.split("/") if name]
+        name = naming.clean(file.name)
+        path = "/".join([*folders, name])
+        self.findings += file.findings
+        if file.fault is not Fault.LEADS_OUT:
+            self.spent += file.links
+        if file.fault:
+            self.findings.append(_fault(file, path, role))
+            return None
+        if file.broken:
+            for part in file.parts:
+                self._put(
+                    naming.clean(part.entry.name), File(part.entry.name, part.path, (part,)), Role.ASIDE
+                )
+            return None
+        if max(len(part.encode()) for part in (*folders, name)) > limits.NAME_BYTES - len("~99999"):
+            self.findings.append(finding("over-limit", "The file's name is too long.", file=shorten(path)))
+            path = shorten(name, limits.NAME_BYTES // 5)
+        elif len(path.encode()) > limits.PATH_BYTES:
+            self.findings.append(finding("over-limit", "The file's path is too long.", file=shorten(path)))
+            path = name
+        if role is Role.CONTENT and path in self.members:
+            path = self._put(path, file, Role.ASIDE)
+            self.findings.append(finding("set-aside", f"This is a second copy of {name}.", file=path))
+            return path
+        delivered = naming.join(inside, file.origin.rpartition("/")[2])
+        if role is Role.CONTENT and path != delivered and not file.findings:
+            self.findings.append(finding("renamed", f"It came as {delivered}.", file=path))
+        return self._put(path, file, role)
+
+    def put(self, path: str, file: File, role: Role) -> None:
+        """Take a sound file under a path that its layout gives it."""
+        file.taken = True
+        self.origins.add(file.origin)
+        self.spent += file.links
+        self._put(path, file, role)
+
+    def set_aside(self, file: File, why: str | None = None, *, inside: str = "") -> None:
+        if path := self.add(file, Role.ASIDE, inside=inside):
+            self.findings.append(finding("set-aside", why or _why_aside(file), file=path))
+
+    def _put(self, path: str, file: File, role: Role) -> str:
+        if path in self.members:
+            path = f"{path}~{len(self.members)}"
+        self.members[path] = Member(path, file, role)
+        return path
+
+
+def _why_aside(file: File) -> str:
+    if file.kind in kinds.PICKLES:
+        return "Loading a pickle runs code, so this file is not installed."
+    if kinds.is_code_name(file.name):
+        return "Code is never installed."
+    return "This is neither safetensors nor GGUF, and is not installed."
+
+
+def _fault(file: File, path: str, role: Role) -> Finding:
+    target = shorten(file.links[-1].entry.target) if file.links else ""
+    match file.fault:
+        case Fault.DANGLING if role is not Role.CONTENT or kinds.is_document_name(path):
+            return finding("set-aside", "This is a link to a file that was not brought.", file=path)
+        case Fault.DANGLING:
+            return finding(
+                "not-downloaded",
+                f"This is a link to {target}, which was not brought.",
+                file=path,
+                fix="Copy the folder with `cp -rL`, which copies what links point to, or download it with "
+                "`hf download ORG/NAME --local-dir DIR`.",
+            )
+        case Fault.LEADS_OUT:
+            message = f"This is a link to {target}, which is not a file in the delivery. It was not followed."
+            return finding("unsafe-path", message, file=path)
+        case Fault.HARD_LINK:
+            return finding(
+                "unsafe-path",
+                "This is a hard link to a file outside the delivery. It was not read.",
+                file=path,
+                fix="Copy the file with `cp`, or give its own folder to `modelintake import`.",
+            )
+    return finding("unsafe-path", "This is a FIFO, a socket or a device. It was not opened.", file=path)

@@ -1,0 +1,134 @@
+"""Group a delivery's files into candidates. Files that belong to no model are only counted."""
+
+import hashlib
+from typing import NamedTuple
+
+from modelintake.core import limits, names
+from modelintake.core.findings import Finding, finding
+from modelintake.core.model import Role
+from modelintake.core.text import plural
+from modelintake.delivery import evidence, naming, shapes
+from modelintake.delivery.candidate import Candidate
+from modelintake.delivery.layouts import (
+    Layout,
+    archive,
+    gguf,
+    hub_cache,
+    local_dir,
+    ollama,
+    pieces,
+    refused,
+    remains,
+    safetensors,
+    trust_update,
+)
+from modelintake.delivery.listing import Listing
+from modelintake.delivery.source import Tree
+
+__all__ = ["Candidate", "Found", "find"]
+
+# The first kind go by names alone and leave plain folders, in which the second go by what each file is.
+_WRAPPINGS: tuple[Layout, ...] = (trust_update.find, local_dir.find, hub_cache.find, ollama.find)
+_MODELS: tuple[Layout, ...] = (safetensors.find, gguf.find, refused.find, remains.find, archive.find)
+
+
+class Found(NamedTuple):
+    candidates: tuple[Candidate, ...]
+    unrelated: int
+    notices: tuple[Finding, ...]
+    fingerprint: str  # of the names, sizes and times of the candidates' files
+
+
+def find(tree: Tree, *, keep_all: bool, archives: bool = True) -> Found:
+    """`keep_all` is for drop folders, whose files will be removed. No archive is opened inside another."""
+    listing = Listing(tree, keep_all=keep_all)
+    files = list(listing.top.below())
+    candidates = _search(listing, *_WRAPPINGS)
+    for folder in listing.top.walk():
+        evidence.mark_listed(folder, listing)
+    _search(listing, pieces.find)
+    shapes.identify(listing)
+    candidates = _in_focus(candidates + _search(listing, *_MODELS), tree.focus)
+    if any(candidate.is_archive for candidate in candidates):
+        from modelintake.delivery.archives import with_models
+
+        candidates = (
+            with_models(tree, candidates) if archives else [c for c in candidates if not c.is_archive]
+        )
+    if not candidates and keep_all and archives:
+        candidates = _strays(listing)
+    notices = listing.notices
+    if len(candidates) > limits.DELIVERY_MODELS:
+        message = f"The delivery has more than {limits.DELIVERY_MODELS:,} models, so none was taken."
+        return Found((), len(files), (*notices, finding("over-limit", message)), _fingerprint([]))
+    gatherer = evidence.Gatherer(listing)
+    for candidate in candidates:
+        _check_count(candidate)
+        gatherer.attach(candidate)
+    unrelated = sum(not file.taken for file in files)
+    if not candidates and not notices:
+        notices.append(_no_model(listing))
+    candidates.sort(key=lambda candidate: candidate.origin)
+    return Found(tuple(candidates), unrelated, tuple(notices), _fingerprint(candidates))
+
+
+def _search(listing: Listing, *layouts: Layout) -> list[Candidate]:
+    return [found for layout in layouts for folder in listing.top.walk() for found in layout(folder, listing)]
+
+
+def _in_focus(candidates: list[Candidate], focus: str | None) -> list[Candidate]:
+    def paths(candidate: Candidate) -> set[str]:
+        return candidate.origins | {
+            p.path for member in candidate.members.values() for p in member.file.parts
+        }
+
+    if focus is None:
+        return candidates
+    return [c for c in candidates if any(f"{path}/".startswith(f"{focus}/") for path in paths(c))]
+
+
+def _strays(listing: Listing) -> list[Candidate]:
+    """A file that is dropped on its own gets a verdict, whatever it is."""
+    found = []
+    for file in listing.top.files.values():
+        if file.fault or evidence.is_evidence(listing, listing.top, file):
+            continue
+        candidate = Candidate(names.make(naming.stem(file.name)), file.origin, listing.top)
+        path = candidate.add(file, Role.ASIDE)
+        what = "an archive with no model in it" if shapes.is_archive(file) else shapes.sniff(listing, file)
+        candidate.findings.append(finding("unsupported-format", f"This is {what}, not a model.", file=path))
+        found.append(candidate)
+    return found
+
+
+def _check_count(candidate: Candidate) -> None:
+    count = sum(len(member.file.parts) for member in candidate.members.values())
+    if count > limits.MODEL_FILES:
+        message = f"The model has {count:,} files, and at most {limits.MODEL_FILES:,} are taken."
+        candidate.findings = [finding("over-limit", message)]
+        candidate.members.clear()
+        candidate.origins.clear()
+        candidate.spent.clear()
+
+
+def _no_model(listing: Listing) -> Finding:
+    if listing.one_file:
+        return finding("no-model", "This file is not a model, and no archive that holds one.")
+    message = f"No model was found among {plural(listing.files, 'file')}."
+    if any(naming.ending(file.name) in ("7z", "rar") for file in listing.top.below()):
+        fix = "7z and rar archives are not opened. Unpack them, or use .zip, .tar, .tar.gz or .tar.zst."
+        return finding("no-model", message, fix=fix)
+    if any("config.json" in folder.files for folder in listing.top.walk()):
+        message += " There is a config.json, but no weights beside it."
+    return finding("no-model", message)
+
+
+def _fingerprint(candidates: list[Candidate]) -> str:
+    facts = [
+        (candidate.origin, sorted(candidate.origins))
+        + tuple(
+            (p.path, p.entry.size, p.entry.mtime_ns) for m in candidate.members.values() for p in m.file.parts
+        )
+        for candidate in candidates
+    ]
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()

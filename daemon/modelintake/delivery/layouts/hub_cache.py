@@ -1,0 +1,181 @@
+"""A copied Hub cache, `models--org--name`, with its links intact, turned into files, or lost."""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+
+import msgspec
+from msgspec import Struct
+
+from modelintake.core import limits, names
+from modelintake.core.findings import finding
+from modelintake.core.model import Role
+from modelintake.delivery import naming
+from modelintake.delivery.candidate import Candidate
+from modelintake.delivery.listing import File, Folder, Listing, Part
+from modelintake.formats import kinds
+
+_BLOB = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+# What Git for Windows, Cygwin and macOS write where the file system has no links.
+_LINK_AS_TEXT = re.compile(rb"(?:XSym\n\d+\n\w+\n|!<symlink>)?(?:\.\.[/\\])+blobs[/\\]([0-9a-f]{40,64})\W*")
+_LINK_AS_TEXT_BYTES = 1067
+_OWN_FOLDERS = ("blobs", "snapshots", "refs", "trees", ".no_exist")
+
+
+class _Listed(Struct):
+    blob_id: str = ""
+    lfs_sha256: str | None = None
+
+
+class _Tree(Struct):
+    files: dict[str, _Listed]
+
+
+def find(folder: Folder, listing: Listing) -> list[Candidate]:
+    """Puts one plain folder in place of the cache's own, for the layouts that follow."""
+    if any(name.startswith("models--") for name in folder.folders):
+        folder.folders.pop("blobs", None)  # a store for the whole cache, reached only by links
+    named = folder.name.startswith("models--") and not folder.folders.keys().isdisjoint(_OWN_FOLDERS[:2])
+    if not named and not {"snapshots", "refs"} <= folder.folders.keys():
+        return []
+    cache = _Cache(folder, listing)
+    namespace, _, model = folder.name.removeprefix("models--").rpartition("--")
+    snapshots = {commit: files for commit in cache.commits() if (files := cache.snapshot(commit))}
+    commit = next((commit for commit, files in snapshots.items() if any(map(_is_weights, files))), None)
+    if commit is None:
+        return cache.without_weights(names.make(model, namespace), snapshots)
+    # Quantisations that were fetched on different days lie in different snapshots.
+    files = {path: file for other in snapshots.values() for path, file in other.items() if _is_gguf(path)}
+    files |= snapshots[commit]
+    plain = Folder(commit, naming.join(folder.path, f"snapshots/{commit}"), folder, repo=(namespace, model))
+    plain.litter, plain.twins = cache.bookkeeping(), cache.twins
+    for path, file in sorted(files.items()):
+        _place(plain, path, file)
+    folder.folders[commit] = plain
+    return []
+
+
+class _Cache:
+    def __init__(self, folder: Folder, listing: Listing) -> None:
+        self._folder, self._listing = folder, listing
+        self._own = {
+            name: folder.folders.pop(name, None) or Folder(name, "", folder) for name in _OWN_FOLDERS
+        }
+        self._blobs = {name: file for name, file in self._own["blobs"].files.items() if _BLOB.fullmatch(name)}
+        self._by_size = defaultdict(list)
+        for name, blob in self._blobs.items():
+            self._by_size[blob.size].append(name)
+        self.twins = {_claim(name): blob.parts[0] for name, blob in self._blobs.items() if blob.parts}
+        for own in self._own.values():
+            for file in own.below():
+                file.taken = True
+
+    def commits(self) -> list[str]:
+        """The one that was asked for, or else `main`, then the newest first."""
+        snapshots = self._own["snapshots"]
+        focus = f"{self._listing.tree.focus}/"
+        if asked := [name for name, item in snapshots.folders.items() if focus.startswith(f"{item.path}/")]:
+            return asked
+        times = {name.removesuffix(".json"): _time(file) for name, file in self._own["trees"].files.items()}
+        for name, snapshot in snapshots.folders.items():
+            times[name] = max(map(_time, snapshot.below()), default=0)
+        ref = self._own["refs"].files.get("main")
+        main = self._listing.peek(ref).decode(errors="replace").strip() if ref else None
+        return sorted(times, key=lambda commit: (commit != main, -times[commit]))
+
+    def snapshot(self, commit: str) -> dict[str, File]:
+        tree = self._tree(commit)
+        files = {}
+        if snapshot := self._own["snapshots"].folders.get(commit):
+            for file in snapshot.below():
+                path = snapshot.relative(file.origin)
+                files[path] = self._resolve(file, tree.get(path))
+        for path, blob in tree.items():
+            if path not in files and blob in self._blobs:
+                origin = naming.join(self._folder.path, f"snapshots/{commit}/{path}")
+                files[path] = self._from_blob(blob, path.rpartition("/")[2], origin)
+        return {path: replace(file, listed=True, taken=False) for path, file in files.items()}
+
+    def bookkeeping(self) -> list[Part]:
+        kept = [*self._own["refs"].below(), *self._own[".no_exist"].below(), *self._own["trees"].below()]
+        litter = [part for own in self._own.values() for inner in own.walk() for part in inner.litter]
+        return [part for file in kept for part in file.parts] + litter
+
+    def without_weights(self, name: str, snapshots: dict[str, dict[str, File]]) -> list[Candidate]:
+        """A cache with only a config or a tokenizer is no model. One that has lost its weights is."""
+        candidate = Candidate(name, self._folder.path, self._folder)
+        reached = {
+            part.path for files in snapshots.values() for file in files.values() for part in file.parts
+        }
+        nameless = [blob for blob in self._blobs.values() if blob.fault or blob.parts[0].path not in reached]
+        if unfinished := [f for f in self._own["blobs"].files.values() if f.name.endswith(".incomplete")]:
+            message = f"The download stopped after {sum(file.size for file in unfinished):,} bytes."
+            fix = f"Run `hf download {name}` again, and bring the cache once it has finished."
+            candidate.findings.append(finding("incomplete", message, file=unfinished[0].name, fix=fix))
+        elif nameless and not snapshots:
+            message = "The links in this Hub cache were lost in copying, and only they named its files."
+            fix = f"Copy it with `cp -rL`, or use `hf download {name} --local-dir DIR`."
+            candidate.findings.append(finding("not-downloaded", message, file="snapshots", fix=fix))
+        else:
+            return []
+        for blob in (*unfinished, *self._blobs.values()):
+            candidate.add(blob, Role.ASIDE, inside="blobs")
+        candidate.spent += self.bookkeeping()
+        return [candidate]
+
+    def _resolve(self, file: File, listed: str | None) -> File:
+        if file.links:
+            blob = file.links[0].entry.target.rpartition("/")[2]
+            if blob in self._blobs and file.fault:  # an absolute link, into the cache where it was made
+                return replace(self._from_blob(blob, file.name, file.origin), links=file.links)
+            return replace(file, claims=(_claim(blob),)) if blob in self._blobs else file
+        if file.size <= _LINK_AS_TEXT_BYTES:
+            text = _LINK_AS_TEXT.fullmatch(self._listing.peek(file))
+            blob = text[1].decode() if text else (listed or "") if not file.size else ""
+            if blob in self._blobs:
+                return replace(self._from_blob(blob, file.name, file.origin), links=file.parts)
+        # A link that became a file: its blob, if that came too, is one of those of the same size.
+        blobs = [listed] if listed else self._by_size.get(file.size, [])
+        return replace(file, claims=tuple(map(_claim, blobs)))
+
+    def _from_blob(self, blob: str, name: str, origin: str) -> File:
+        return replace(self._blobs[blob], name=name, origin=origin, claims=(_claim(blob),))
+
+    def _tree(self, commit: str) -> dict[str, str]:
+        """Blob names by path. The paths come from the stick, so only plain relative ones are taken."""
+        record = self._own["trees"].files.get(f"{commit}.json")
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            data = self._listing.peek(record, limits.MANIFEST_BYTES) if record else b""
+            files = msgspec.json.decode(data, type=_Tree).files
+            blobs = {path: item.lfs_sha256 or item.blob_id for path, item in files.items()}
+            return {path: blob for path, blob in blobs.items() if _BLOB.fullmatch(blob) and _is_plain(path)}
+        return {}
+
+
+def _is_plain(path: str) -> bool:
+    parts = path.split("/")
+    return len(parts) < limits.FOLDER_DEPTH and not any(part in ("", ".", "..") for part in parts)
+
+
+def _claim(blob: str) -> str:
+    return f"sha256:{blob}" if len(blob) == 64 else f"git:{blob}"
+
+
+def _time(file: File) -> int:
+    return max((part.entry.mtime_ns for part in (*file.links, *file.parts)), default=0)
+
+
+def _is_gguf(path: str) -> bool:
+    return kinds.weights_name(path) is kinds.Kind.GGUF
+
+
+def _is_weights(path: str) -> bool:
+    return bool(kinds.weights_name(path) or kinds.is_index_name(path) or kinds.is_refused_weights_name(path))
+
+
+def _place(folder: Folder, path: str, file: File) -> None:
+    *parents, name = path.split("/")
+    for parent in parents:
+        folder = folder.folders.setdefault(parent, Folder(parent, f"{folder.path}/{parent}", folder))
+    folder.files[name] = file

@@ -1,0 +1,20 @@
+"""A trust update. It is no model, and only root may apply it, so it is announced and left alone."""
+
+from modelintake.core.evidence import SIGNATURE_FILE, TRUST_UPDATE_FILE
+from modelintake.core.findings import finding
+from modelintake.delivery import evidence, naming
+from modelintake.delivery.candidate import Candidate
+from modelintake.delivery.listing import Folder, Listing
+
+
+def find(folder: Folder, listing: Listing) -> list[Candidate]:
+    if update := folder.files.get(TRUST_UPDATE_FILE):
+        update.taken = True
+        place = naming.unicode(folder.path) or "."
+        listing.notices.append(finding("trust-update", "This folder holds a trust update.", file=place))
+        del folder.files[TRUST_UPDATE_FILE]
+        # Its signature says nothing about any model that lies beside or below it.
+        signature = folder.files.get(SIGNATURE_FILE)
+        if signature and TRUST_UPDATE_FILE in evidence.signed_names(folder, signature, listing):
+            del folder.files[SIGNATURE_FILE]
+    return []

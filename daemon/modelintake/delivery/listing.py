@@ -1,0 +1,241 @@
+"""A delivery as folders and files in memory, with links resolved from the listing and never by the system."""
+
+import errno
+import os
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from modelintake.core import limits
+from modelintake.core.errors import Failure
+from modelintake.core.findings import Finding, finding
+from modelintake.core.text import plural
+from modelintake.delivery import naming
+from modelintake.delivery.source import Entry, Tree
+from modelintake.formats.kinds import Kind
+from modelintake.system import pulse
+
+_CACHE_LINK = re.compile(r"(?:^|/)(?:blobs/(?:\w\w/)?[0-9a-f]{40,64}$|\.git/annex/)")
+
+
+class Part(NamedTuple):
+    """One name in the delivery, as it was when it was listed."""
+
+    path: str
+    entry: Entry
+
+
+class Fault(Enum):
+    """Why a file must not be opened."""
+
+    DANGLING = auto()
+    LEADS_OUT = auto()
+    SPECIAL = auto()
+    HARD_LINK = auto()
+
+
+@dataclass(slots=True, eq=False)
+class File:
+    """A file as a model sees it. Its bytes may lie behind a link, or in pieces."""
+
+    name: str
+    origin: str
+    parts: tuple[Part, ...]  # the regular files that hold its bytes
+    fault: Fault | None = None
+    links: tuple[Part, ...] = ()  # the links on the way to them
+    claims: tuple[str, ...] = ()  # its layout says that it has one of these digests
+    kind: Kind | None = None  # set if it is weights, in any format, or an archive
+    findings: tuple[Finding, ...] = ()
+    broken: bool = False  # pieces that do not make a whole
+    listed: bool = False  # a signature or the download's own records name it
+    taken: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(part.entry.size for part in self.parts)
+
+
+@dataclass(slots=True, eq=False)
+class Folder:
+    name: str
+    path: str
+    parent: "Folder | None"
+    files: dict[str, File] = field(default_factory=dict)
+    folders: dict[str, "Folder"] = field(default_factory=dict)
+    litter: list[Part] = field(default_factory=list)  # goes when the models here go
+    records: "Folder | None" = None  # what `hf download --local-dir` keeps in `.cache/huggingface`
+    twins: dict[str, Part] = field(default_factory=dict)  # second copies of its files, by digest
+    repo: tuple[str | None, str] | None = None  # the namespace and the model, where a layout gives them
+
+    def walk(self) -> Iterator["Folder"]:
+        """Top down. The caller may change a folder's children before they are visited."""
+        yield self
+        for folder in list(self.folders.values()):
+            yield from folder.walk()
+
+    def upwards(self) -> Iterator["Folder"]:
+        folder: Folder | None = self
+        while folder:
+            yield folder
+            folder = folder.parent
+
+    def below(self) -> Iterator[File]:
+        return (file for folder in self.walk() for file in folder.files.values())
+
+    def folder(self, path: str) -> "Folder | None":
+        found: Folder | None = self
+        for name in path.split("/") if path else ():
+            found = found.folders.get(name) if found else None
+        return found
+
+    def file(self, path: str) -> File | None:
+        parent, _, name = path.rpartition("/")
+        folder = self.folder(parent)
+        return folder.files.get(name) if folder else None
+
+    def relative(self, path: str) -> str:
+        return path[len(self.path) + 1 :] if self.path else path
+
+
+class Listing:
+    def __init__(self, tree: Tree, *, keep_all: bool) -> None:
+        self.tree, self.keep_all = tree, keep_all
+        self.top = Folder(tree.name, "", None)
+        self.notices: list[Finding] = []
+        self.one_file = False  # the focus is a file in the top folder
+        self.files = 0
+        self.targets: set[str] = set()  # paths that links lead to
+        self._entries = self._unreadable = 0
+        self._links: dict[str, File] = {}
+        self._twins: list[File] = []
+        self._list(self.top, 0)
+        self._check_hard_links()
+        followed = [(file, *self._follow(file)) for file in self._links.values()]
+        for file, end, links in followed:
+            file.links = links
+            if isinstance(end, Fault):
+                file.fault = end
+            else:
+                file.parts, file.fault = end.parts, end.fault
+                self.targets.add(end.origin)
+        if self._unreadable:
+            message = f"{plural(self._unreadable, 'folder')} could not be read, so not all was searched."
+            self.notices.append(finding("no-model", message, fix="Make them readable, with `chmod -R a+rX`."))
+
+    def peek(self, file: File, limit: int = limits.PEEK_BYTES) -> bytes:
+        """The first bytes, to group files by. A read that fails here is reported when the file is copied."""
+        if file.fault or not file.parts or not file.parts[0].entry.size:
+            return b""
+        pulse.beat()
+        try:
+            with open(self.tree.open(file.parts[0].path), "rb", buffering=0) as stream:
+                if not is_unchanged(stream.fileno(), file.parts[0].entry):
+                    return b""
+                return stream.read(min(limit, file.parts[0].entry.size)) or b""
+        except OSError:
+            return b""
+
+    def _list(self, folder: Folder, depth: int) -> None:
+        inner = []
+        prefix = f"{folder.path}/" if folder.path else ""
+        for entry in sorted(self._read(folder.path, depth)):
+            name = entry.name
+            part = Part(prefix + name, entry)
+            if naming.LITTER.fullmatch(name):
+                folder.litter += self._litter(part, depth)
+            elif entry.kind == "folder":
+                inner.append(Folder(name, part.path, folder))
+            elif entry.kind == "file":
+                file = folder.files[name] = File(name, part.path, (part,))
+                if entry.links > 1:
+                    self._twins.append(file)
+            elif entry.kind == "link":
+                folder.files[name] = self._links[part.path] = File(name, part.path, (), links=(part,))
+            else:
+                folder.files[name] = File(name, part.path, (), Fault.SPECIAL)
+        self.files += len(folder.files)
+        self.one_file |= not depth and self.tree.focus in folder.files
+        for child in inner:
+            if self._is_wanted(child):
+                folder.folders[child.name] = child
+                self._list(child, depth + 1)
+
+    def _is_wanted(self, folder: Folder) -> bool:
+        """One file given to `import` may lie in a home folder, which is not ours to search."""
+        if folder.name == ".git":
+            return False
+        if not self.one_file or not naming.CONFIGS.isdisjoint(self.top.files):
+            return True
+        return bool(re.fullmatch(r"\.cache(?:/huggingface(?:/download|/trees)?)?", folder.path))
+
+    def _litter(self, part: Part, depth: int) -> list[Part]:
+        """A litter folder is entered only to be cleared away. What fsck has rescued is never litter."""
+        if part.entry.kind != "folder":
+            return [part]
+        if not self.keep_all or part.entry.name.lower() == "lost+found":
+            return []
+        inside = (Part(f"{part.path}/{entry.name}", entry) for entry in self._read(part.path, depth + 1))
+        return [found for item in inside for found in self._litter(item, depth + 1)]
+
+    def _read(self, path: str, depth: int) -> list[Entry]:
+        pulse.beat()
+        if depth > limits.FOLDER_DEPTH:
+            return self._stop(f"Folders are nested more than {limits.FOLDER_DEPTH} deep.")
+        if self._entries > limits.DELIVERY_FILES:
+            return []
+        try:
+            entries = self.tree.entries(path)
+        except OSError as error:
+            if not path or error.errno == errno.EIO or not self.tree.alive():
+                raise Failure("source-lost", f"The delivery cannot be listed: {error.strerror}.") from error
+            self._unreadable += 1
+            return []
+        self._entries += len(entries)
+        if self._entries > limits.DELIVERY_FILES:
+            return self._stop(f"The delivery has more than {limits.DELIVERY_FILES:,} files and folders.")
+        return entries
+
+    def _stop(self, message: str) -> list[Entry]:
+        notice = finding("over-limit", f"{message} What lies past that was not searched.")
+        if notice not in self.notices:
+            self.notices.append(notice)
+        return []
+
+    def _check_hard_links(self) -> None:
+        """Anyone may write to a drop folder, so there a file with another name outside is an outside file.
+
+        A path given to `import` is the admin's own choice, and `cp -al` is a fair way to have made it.
+        """
+        inside = Counter(file.parts[0].entry.inode for file in self._twins)
+        for file in self._twins:
+            entry = file.parts[0].entry
+            if entry.links > inside[entry.inode] and (self.keep_all or entry.foreign):
+                file.parts, file.fault = (), Fault.HARD_LINK
+
+    def _follow(self, file: File) -> tuple[File | Fault, tuple[Part, ...]]:
+        links: tuple[Part, ...] = ()
+        while len(links) < limits.LINK_HOPS:
+            link = file.links[0]
+            links += (link,)
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(link.path), link.entry.target))
+            found = self.top.file(path)
+            if found is None:
+                leads_out = path.startswith(("/", "../")) or path in (".", "..") or self.top.folder(path)
+                left_behind = _CACHE_LINK.search(link.entry.target)
+                return Fault.LEADS_OUT if leads_out and not left_behind else Fault.DANGLING, links
+            if path not in self._links:
+                return found, links
+            file = found
+        return Fault.LEADS_OUT, links
+
+
+def is_unchanged(descriptor: int, listed: Entry) -> bool:
+    """Inode numbers are left out, because FAT makes them up anew whenever it has forgotten a file."""
+    now = os.fstat(descriptor)
+    if (now.st_size, now.st_mtime_ns, now.st_nlink) != (listed.size, listed.mtime_ns, listed.links):
+        return False
+    return now.st_ctime_ns == listed.ctime_ns

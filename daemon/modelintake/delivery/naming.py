@@ -1,0 +1,131 @@
+"""What a name on a stick says, and the name that a file had before a browser or a file system changed it."""
+
+import re
+import unicodedata
+
+from modelintake.core.evidence import PACKAGE_FILE
+from modelintake.formats import kinds
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    return re.compile(text, re.IGNORECASE | re.DOTALL)
+
+
+LITTER = _pattern(
+    r"\._.*|\.DS_Store|\.Spotlight-V100|\.Trashes|\.Trash-\d+|\.fseventsd|\.TemporaryItems|__MACOSX"
+    r"|System Volume Information|\$RECYCLE\.BIN|Thumbs\.db|desktop\.ini|lost\+found"
+    r"|.*[:\uf03a]Zone\.Identifier"
+)
+CHECKSUMS = _pattern(
+    r".*(?-i:SUMS).*|checksum.*|(?:.*[._-])?(?:(?:sha\d*|md5|b2)sums?(?:\.txt)?|sha\d+|md5)|.*\.chk"
+)
+SIGNATURE = _pattern(r"(.*)\.(?:sig|asc|gpg|minisig|sigstore|sigstore\.json)")
+ARCHIVE = _pattern(r"(.*?)\.(?:zip|tar|tgz|tzst|txz|tbz2|tar\.(?:gz|zst|zstd|xz|bz2))")
+WRAPPED = _pattern(r".*\.(?:gguf|safetensors)\.(?:gz|zst|xz|bz2|7z|rar)")
+SHARD = _pattern(r"(.*)-(\d{5,6})-of-(\d{5,6})")
+QUANTISATION = _pattern(
+    r"(?<![a-z0-9])(?:UD-)?(?:[IT]?Q[1-8](?:_[A-Z0-9]{1,3}){0,3}|B?F16|F32|FP16|FP32|MXFP4(?:_MOE)?)(?![a-z0-9])"
+)
+# The allow-list takes any .json and .txt. These are the ones that belong to a model wherever they lie.
+_COMPANION = _pattern(
+    r".*(?:config|tokeniz|vocab|merges|chat_template|processor|quantiz|normalizer|scheduler).*"
+    r"|(?:.*_)?(?:tokens|tokens_map|labels?|id2label|label2id|label_mapping|model_index|params|args)\..*"
+    r"|(?:modules|tekken|dtypes|trainer_state|(?:all|eval|train)_results|speaker\w*|languages?)\.json"
+    r"|.*\.(?:model|spm|tiktoken|jinja|codes|model\.v\d+\w*)"
+)
+_CONFIGS = frozenset({"config.json", "adapter_config.json", "model_index.json", "modular_model_index.json"})
+CONFIGS = _CONFIGS | {"modules.json", "params.json"}
+# Weights whose name says nothing about the model, so that their folder has to.
+GENERIC = _pattern(
+    r"(?:(?:adapter|(?:diffusion_)?pytorch|open_clip(?:_pytorch)?|tf|flax|rust|openvino|ggml)[_-])?model"
+    r"(?:[._-](?:fp16|bf16|fp32|f16|f32|q\d\w*))?|consolidated(?:\.\d+)?|weights|training_args"
+)
+_UNFINISHED = _pattern(
+    r"(.+)\.(?:incomplete|part|partial|crdownload|download|filepart|opdownload|tmp)|incomplete-(.+)"
+    r"|\.(.+\.(?:gguf|safetensors))\.[a-z0-9]{6}"  # rsync's temporary name
+)
+_QUERY = _pattern(r"(?:\?|%3F|[_@\uf03f])download=true")
+_COPY_MARK = _pattern(r"(?: ?\(\d{1,3}\)| - Copy| copy(?: \d+)?)(?=(?:\.[a-z]+)*$)")
+_EVERYDAY = frozenset(
+    """jpg jpeg png gif webp heic tif tiff bmp svg raw cr2 nef mp3 wav flac ogg m4a mp4 mov mkv avi webm pdf
+    doc docx xls xlsx ppt pptx odt ods odp rtf eml msg html htm css xml yaml yml toml ini c h cpp java go rs
+    ts py js sh deb rpm iso exe dll so parquet""".split()  # noqa: SIM905
+)
+_TEXT = frozenset({"txt", "csv", "tsv", "json", "md", "log"})
+
+
+def unicode(name: str) -> str:
+    """The name as delivered, with any byte that is not UTF-8 spelled out."""
+    return name if name.isascii() else name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def clean(name: str) -> str:
+    """The name that the publisher gave the file, as far as can be told, and safe to create."""
+    name = _COPY_MARK.sub("", _QUERY.sub("", unicodedata.normalize("NFC", unicode(name))))
+    name = "".join(char if char.isprintable() and char != "\\" else "_" for char in name).strip()
+    stem, dot, ending = name.rpartition(".")
+    if name.isupper() and (is_companion(name) or GENERIC.fullmatch(stem)) and ending != "GGUF":
+        return name.lower()
+    if kinds.weights_name(name):
+        return stem + dot + ending.lower()
+    return name if name.strip(".") else "_"
+
+
+def finished(name: str) -> str | None:
+    """What a download or a copy that is under way will be called once it has ended."""
+    match = _UNFINISHED.fullmatch(name)
+    return match[match.lastindex or 0] if match else None
+
+
+def stem(name: str) -> str:
+    """Without its ending and its shard number."""
+    bare = name.rpartition(".")[0] or name
+    shard = SHARD.fullmatch(bare)
+    return shard[1] if shard else bare
+
+
+def quantisation(name: str) -> str | None:
+    found = QUANTISATION.findall(name)
+    return str(found[-1]) if found else None
+
+
+def family(name: str) -> str:
+    """What the quantisations and projectors of one model have in common."""
+    bare = re.sub("mmproj|model|ggml", "", QUANTISATION.sub("", stem(name)).lower())
+    return re.sub(r"[\W_]+", "", bare)
+
+
+def ending(name: str) -> str:
+    _, dot, last = name.rpartition(".")
+    return last.lower() if dot else ""
+
+
+def is_companion(name: str) -> bool:
+    """Near misses such as `config.json.txt` count, so that a finding can name them."""
+    return kinds.is_index_name(name) or (bool(_COMPANION.fullmatch(name)) and kinds.is_companion_name(name))
+
+
+def is_document(name: str) -> bool:
+    """A card or a licence. Other Markdown may be anybody's notes."""
+    known = re.match(r"readme|licen[cs]e|notice|use_policy|model.?card|copying|citation", name, re.IGNORECASE)
+    return kinds.is_document_name(name) and (ending(name) != "md" or bool(known))
+
+
+def is_evidence(name: str) -> bool:
+    if kinds.weights_name(name) or ending(name) in _EVERYDAY:
+        return False
+    return name.lower() == PACKAGE_FILE or bool(CHECKSUMS.fullmatch(name) or SIGNATURE.fullmatch(name))
+
+
+def may_be_text(name: str) -> bool:
+    return ending(name) not in _EVERYDAY
+
+
+def says_nothing(name: str) -> bool:
+    """Only its bytes can tell what this file is."""
+    last = ending(name)
+    return last not in _EVERYDAY and last not in _TEXT
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name

@@ -1,0 +1,107 @@
+"""The folder that a package is written to, which is often on a stick."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from modelintake.core import limits, text
+from modelintake.core.errors import Failure, UsageError
+from modelintake.system.files import sync_folder
+
+FAT32_LARGEST = 4 * limits.GIB - 1
+FAT32_PIECE = 4 * limits.GIB - limits.MIB
+
+_UNFINISHED = ".incomplete"  # the box refuses a model that has such a file
+_CLUSTER = 128 * limits.KIB  # the most that a stick wastes on one file
+_MOUNTS = Path("/proc/self/mountinfo")
+# What a freshly formatted stick may hold.
+_SYSTEM_ENTRIES = {
+    "lost+found", "System Volume Information", "$RECYCLE.BIN", ".Trashes", ".Spotlight-V100", ".fseventsd",
+    ".DS_Store",
+}  # fmt: skip
+
+
+def require_empty(out: Path) -> None:
+    if os.path.lexists(out) and not (out.is_dir() and set(os.listdir(out)) <= _SYSTEM_ENTRIES):
+        raise UsageError(
+            f"{out} exists and is not an empty folder. The folder itself becomes the package, so name a "
+            "new one or delete this one."
+        )
+    if not os.access(nearest(out), os.W_OK) or not nearest(out).is_dir():
+        raise UsageError(f"{nearest(out)} is not a folder that you can write to. Is the stick mounted?")
+
+
+def nearest(path: Path) -> Path:
+    """The path itself, or the closest folder above it that exists."""
+    return next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
+
+
+def require_room(place: Path, sizes: Iterable[int], fix: str) -> None:
+    needed, free = sum(size + _CLUSTER for size in sizes), shutil.disk_usage(nearest(place)).free
+    if needed > free:
+        message = f"{text.size(needed)} is needed in {place}, and {text.size(free)} is free"
+        raise Failure("no-space", message, fix=fix)
+
+
+def is_fat32(out: Path) -> bool:
+    """Known on Linux. Elsewhere it shows when a write fails."""
+    with suppress(OSError):
+        mounts = _MOUNTS.read_text(errors="replace").splitlines()
+        device = os.stat(nearest(out)).st_dev
+        number = f"{os.major(device)}:{os.minor(device)}"
+        types = (line.partition(" - ")[2].split()[0] for line in mounts if line.split()[2] == number)
+        return not {"vfat", "msdos"}.isdisjoint(types)
+    return False
+
+
+class Writer:
+    """Files get their real names only once all of them are on the disk, in the order of their writing."""
+
+    def __init__(self, out: Path) -> None:
+        self._out = out.absolute()
+        self._folders: list[Path] = []
+        self._files: list[Path] = []
+
+    def write(self, path: str, chunks: Iterable[bytes]) -> None:
+        final = self._out / path
+        for folder in reversed(final.parents):
+            if not folder.exists():
+                folder.mkdir()
+                self._folders.append(folder)
+        with open(f"{final}{_UNFINISHED}", "xb") as file:
+            self._files.append(final)
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def finish(self) -> None:
+        *others, last = self._files
+        for final in others:
+            os.rename(f"{final}{_UNFINISHED}", final)
+        for folder in {path.parent for path in (*self._files, *self._folders)}:
+            sync_folder(folder)
+        os.rename(f"{last}{_UNFINISHED}", last)
+        sync_folder(last.parent)
+
+    def discard(self) -> None:
+        for final in reversed(self._files):
+            for path in (final, f"{final}{_UNFINISHED}"):
+                with suppress(OSError):
+                    os.unlink(path)
+        for folder in reversed(self._folders):
+            with suppress(OSError):
+                folder.rmdir()
+
+
+@contextmanager
+def writing(out: Path) -> Iterator[Writer]:
+    """Write the signature last. On any error, all that was written is removed."""
+    writer = Writer(out)
+    try:
+        yield writer
+        writer.finish()
+    except BaseException:
+        writer.discard()
+        raise

@@ -1,0 +1,179 @@
+"""The daemon's loop: watchers hand deliveries in, and between them the runtimes are kept in step."""
+
+import errno
+import os
+import queue
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+from modelintake.core.errors import Failure, PolicyError, Stopping, UsageError
+from modelintake.policy.facts import fingerprint
+from modelintake.policy.load import load_policy
+from modelintake.policy.schema import Policy
+from modelintake.service import control, systemd
+from modelintake.service.desk import Desk, Watcher
+from modelintake.system import locks, pulse
+from modelintake.system.root import Root
+from modelintake.upkeep.enforce import enforce_trust
+
+_TICK_SECONDS = 5.0
+_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2.0, 60.0
+
+
+def usable_policy(root: Root) -> Policy:
+    """The policy, if it parses and this process can write to every folder that it names."""
+    policy = load_policy(root.policy)
+    problems = []
+    folders = [(folder, True) for folder in policy.drop.folders]
+    folders += [(runtime.dir, False) for runtime in policy.runtimes if runtime.dir]
+    for folder, must_exist in folders:
+        if not os.path.isdir(folder):
+            if must_exist:
+                problems.append(f"{root.policy}: the drop folder {folder} does not exist. Make it first.")
+        elif os.statvfs(folder).f_flag & os.ST_RDONLY:
+            problems.append(
+                f"{root.policy}: {folder} is read-only to the daemon. Run `systemctl edit modelintake`, add "
+                f"`ReadWritePaths={folder}` under `[Service]`, and restart the service."
+            )
+        elif not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+            problems.append(f"{root.policy}: the daemon's user may not write to {folder}. Change its owner.")
+    if problems:
+        raise PolicyError(problems)
+    return policy
+
+
+class Daemon:
+    def __init__(self, desk: Desk, watchers: Sequence[Watcher]) -> None:
+        self.desk, self.log, self._watchers = desk, desk.log, watchers
+        # SimpleQueue is safe to use from a signal handler, and an Event is not.
+        self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._reloads: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._seen: tuple[object, ...] = ()
+        self._next_register, self._retry = 0.0, _FIRST_RETRY_SECONDS
+        self._faults: dict[str, str] = {}
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Be the one daemon of this root, until the block ends or a signal stops it."""
+        path = control.lock_path(self.desk.root)
+        signal.signal(signal.SIGHUP, lambda *_: self._reloads.put(None))
+        for stopping in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stopping, self._stop)
+        with ExitStack() as stack, suppress(Stopping):
+            # `status` holds this lock for an instant to see if it is free, so one try is not enough.
+            for _ in range(20):
+                if stack.enter_context(locks.attempt(path)):
+                    break
+                time.sleep(0.05)
+            else:
+                raise UsageError(f"A daemon is running on {self.desk.root.config} already.")
+            with suppress(OSError):
+                path.write_text(str(os.getpid()))
+            threading.Thread(target=self._serve_reloads, daemon=True).start()
+            _feed_watchdog()
+            with self._surviving("recovery"):
+                self.desk.store.recover()
+            yield
+        systemd.notify(STOPPING=1)
+        self.log.info("Stopped", kind="stopped")
+
+    def serve(self) -> None:
+        with ExitStack() as stack:
+            for watcher in self._watchers:
+                watcher.start(self._wake)
+                stack.callback(watcher.stop)
+            self.desk.show()
+            systemd.notify(READY=1)
+            folders = ", ".join(self.desk.policy.drop.folders or [str(self.desk.root.drop)])
+            self.log.info(f"Ready. Watching {folders}", kind="ready")
+            while True:
+                with suppress(queue.Empty):
+                    self._wakes.get(timeout=self.turn())
+                    while True:
+                        self._wakes.get_nowait()
+
+    def turn(self) -> float:
+        """Do what is due, and return the seconds until something next will be."""
+        pulse.beat()
+        with self._surviving("upkeep"):
+            self._keep_up()
+        delays = [_TICK_SECONDS, (systemd.watchdog_interval() or 60) / 3]
+        for watcher in self._watchers:
+            with self._surviving(type(watcher).__name__):
+                if (delay := watcher.poll(self.desk)) is not None:
+                    delays.append(delay)
+        return min(delays)
+
+    def _keep_up(self) -> None:
+        desk, intake, now = self.desk, self.desk.intake, time.monotonic()
+        trust_files = sorted((entry.name, entry.stat().st_ctime_ns) for entry in desk.root.trust.glob("[!.]*"))
+        seen = (desk.store.ledger.chain.last().hash, desk.policy, trust_files)
+        changed = seen != self._seen
+        if changed and seen[1:] != self._seen[1:] and (withdrawn := enforce_trust(intake)):
+            desk.conclude(withdrawn)
+        if changed or now >= self._next_register:
+            was_pending = intake.pending
+            intake.register()
+            self._retry = _FIRST_RETRY_SECONDS if changed else min(2 * self._retry, _LAST_RETRY_SECONDS)
+            self._next_register = time.monotonic() + (self._retry if intake.pending else _LAST_RETRY_SECONDS)
+            if was_pending and not intake.pending:
+                self.log.info("Every runtime has caught up", kind="registered")
+            desk.wait("runtimes", "A runtime is out of reach: modelintake status" if intake.pending else None)
+            desk.refresh()
+        self._seen = seen
+
+    @contextmanager
+    def _surviving(self, job: str) -> Iterator[None]:
+        """No fault in one job stops the daemon. One that lasts is reported once."""
+        try:
+            yield
+        except Exception as error:
+            full = isinstance(error, OSError) and error.errno == errno.ENOSPC
+            message = "The disk is full: modelintake purge" if full else f"{job} failed: {error}"
+            if self._faults.get(job) != message:
+                self._faults[job] = message
+                expected = isinstance(error, OSError | Failure | UsageError)
+                self.log.error(message, kind="fault", trace=None if expected else traceback.format_exc())
+                self.desk.show(message)
+        else:
+            self._faults.pop(job, None)
+
+    def _serve_reloads(self) -> None:
+        """On a thread of its own, so that a reload is answered in the middle of a long copy."""
+        while True:
+            self._reloads.get()
+            began, problems = time.monotonic(), []
+            try:
+                self.desk.policy = usable_policy(self.desk.root)
+                self.log.info("Reloaded the policy", kind="reloaded", policy=fingerprint(self.desk.policy))
+            except Exception as error:
+                problems = error.problems if isinstance(error, PolicyError) else [str(error)]
+                for problem in problems:
+                    self.log.error(problem, kind="policy")
+                self.log.error("The policy was not reloaded, and the old one stays in force", kind="reload-failed")
+            control.write_reloaded(self.desk.root, control.Reloaded(began, tuple(problems)))
+            self._wake()
+
+    def _wake(self) -> None:
+        self._wakes.put(None)
+
+    def _stop(self, *_: object) -> None:
+        pulse.stop.set()
+        self._wake()
+
+
+def _feed_watchdog() -> None:
+    """Ping only as work advances, so that systemd notices an intake that is stuck."""
+    interval, last = systemd.watchdog_interval(), 0.0
+
+    def ping() -> None:
+        nonlocal last
+        if interval and time.monotonic() - last > interval / 10:
+            last = time.monotonic()
+            systemd.notify(WATCHDOG=1)
+
+    pulse.listeners.append(ping)

@@ -1,0 +1,47 @@
+"""One event for each step and verdict, rendered for the journal, as JSON, or for a terminal."""
+
+import logging
+import sys
+from collections.abc import MutableMapping
+from typing import Any
+
+import structlog
+
+from modelintake.core.text import printable
+from modelintake.service import systemd
+
+Log = structlog.typing.FilteringBoundLogger
+
+_PRIORITIES = {"error": 3, "warning": 4, "info": 6, "debug": 7}
+
+
+def open_log(style: str) -> Log:
+    """`style` is "journal", "json", "text", or "auto" for the journal under systemd and text elsewhere."""
+    if style == "auto":
+        style = "journal" if systemd.journal_connected() else "text"
+    renderers: dict[str, list[Any]] = {
+        "journal": [_to_journal],
+        "json": [structlog.processors.TimeStamper(fmt="iso"), structlog.processors.JSONRenderer()],
+        "text": [structlog.processors.TimeStamper(fmt="%H:%M:%S", utc=False), _to_text],
+    }
+    log: Log = structlog.wrap_logger(
+        structlog.PrintLogger(sys.stderr),
+        processors=[structlog.processors.add_log_level, _escape, *renderers[style]],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO if style == "text" else logging.DEBUG),
+    ).bind()
+    return log
+
+
+def _escape(_: object, __: str, event: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
+    return {key: printable(v) if isinstance(v, str) else v for key, v in event.items() if v is not None}
+
+
+def _to_text(_: object, __: str, event: MutableMapping[str, Any]) -> str:
+    return f"{event['timestamp']} {event['level']:<7} {event['event']}"
+
+
+def _to_journal(_: object, __: str, event: MutableMapping[str, Any]) -> str:
+    message, level = event.pop("event"), event.pop("level")
+    fields = {f"MODELINTAKE_{key}": ",".join(v) if isinstance(v, list) else str(v) for key, v in event.items()}
+    systemd.journal_send(message, _PRIORITIES[level], fields)
+    raise structlog.DropEvent

@@ -1,0 +1,51 @@
+"""Verdicts and progress as one line each, for the journal and `systemctl status`."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from modelintake.core import text
+from modelintake.core.codes import Effect
+from modelintake.core.findings import Finding, Verdict
+from modelintake.core.results import Result
+
+
+def headline(result: Result) -> str:
+    number = f" (intake {result.id})" if result.id else ""
+    line = f"{result.verdict.capitalize()} {result.name}{number}"
+    if result.verdict is not Verdict.ACCEPTED:
+        return f"{line}: {text.some(reasons(result))}"
+    evidence = f"signed by {result.signer}" if result.signer else f"evidence: {result.evidence}"
+    approved = f", approved by {result.approval.by}" if result.approval else ""
+    return f"{line}: {evidence}{approved}"
+
+
+def reasons(result: Result) -> list[str]:
+    return list(dict.fromkeys(item.code for item in result.findings if item.effect is not Effect.NOTE))
+
+
+def problem(item: Finding) -> str:
+    where = f"{item.file}: " if item.file else ""
+    return f"{item.code}: {where}{item.message.rstrip('.')}. {item.fix}"
+
+
+def summary(results: Sequence[Result], *, approvals: bool) -> str:
+    """Such as `1 accepted, 1 held: modelintake approve 12`."""
+    counts = Counter(result.verdict for result in results)
+    line = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+    for verdict in (Verdict.FAILED, Verdict.HELD, Verdict.QUARANTINED):
+        if first := next((result for result in results if result.verdict is verdict), None):
+            if verdict is Verdict.FAILED:
+                return f"{line}: {first.findings[0].code}. {first.findings[0].fix.rstrip('.')}"
+            command = "approve" if verdict is Verdict.HELD and approvals else "show"
+            return f"{line}: modelintake {command} {first.id}"
+    return line
+
+
+def progress(step: str, name: str, done: int, total: int, seconds: float) -> str:
+    """Such as `Copying acme/assistant, 43%, 2 min left`."""
+    line = f"{step} {name}"
+    if total:
+        line += f", {100 * done // total}%"
+    if total and done and seconds >= 1:
+        line += f", {text.duration(seconds * (total - done) / done)} left"
+    return line

@@ -1,0 +1,64 @@
+"""What the ledger remembers of a delivery as a whole: that it was judged, or that it killed the daemon."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+
+from modelintake.core import limits
+from modelintake.core.errors import Failure
+from modelintake.core.findings import Verdict
+from modelintake.core.model import Source
+from modelintake.core.results import Result
+from modelintake.store.chain import now
+from modelintake.store.ledger import Ledger, encode
+from modelintake.store.store import Store
+
+
+class Delivery:
+    def __init__(self, store: Store, source: Source) -> None:
+        self.source = source
+        self._db = store.ledger.db
+
+    @cached_property
+    def number(self) -> int:
+        """Made when first needed, so that a delivery with nothing to record leaves no row."""
+        query = "INSERT INTO deliveries (time, source) VALUES (?, ?) RETURNING id"
+        number: int = self._db.value(query, now(), encode(self.source))
+        return number
+
+    def mark(self, mark: str) -> None:
+        with suppress(OSError, Failure):  # then the stick is read again next time, and that is all
+            self._db.run("UPDATE deliveries SET mark = ? WHERE id = ?", mark, self.number)
+
+    @contextmanager
+    def attempt(self, candidate: str) -> Iterator[None]:
+        """Count the times that this candidate was begun and never ended. Only death leaves the count."""
+        if self.source.kind == "import":  # an admin is watching, and nothing tries again by itself
+            yield
+            return
+        deaths = self._db.value("SELECT count FROM attempts WHERE candidate = ?", candidate) or 0
+        if deaths >= limits.CRASHES_PER_DELIVERY:
+            raise Failure(
+                "internal-error",
+                f"the daemon stopped dead {deaths} times while taking this, so it is put aside and left as it is",
+                fix="See why in `journalctl -u modelintake`. To try again, copy it afresh or use "
+                "`modelintake import`.",
+            )
+        self._db.run("INSERT OR REPLACE INTO attempts VALUES (?, ?)", candidate, deaths + 1)
+        try:
+            yield
+        finally:
+            with suppress(OSError, Failure):
+                self._db.run("DELETE FROM attempts WHERE candidate = ?", candidate)
+
+
+def recall(ledger: Ledger, mark: str) -> tuple[Result, ...]:
+    """The verdicts on an identical delivery under the same policy and trust, if they all still stand."""
+    delivery = ledger.db.value("SELECT max(id) FROM deliveries WHERE mark = ?", mark)
+    results = []
+    for record in ledger.delivered(delivery) if delivery else ():
+        result = ledger.view(record)
+        if not (result.path if result.verdict is Verdict.ACCEPTED else record.waiting):
+            return ()
+        results.append(result)
+    return tuple(results)

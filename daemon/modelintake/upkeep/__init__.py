@@ -1,0 +1,1 @@
+"""What an admin does to models that are on the box already."""

@@ -1,0 +1,136 @@
+"""`verify`: re-hash everything that is kept, and check the ledger against itself."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from modelintake.core import text
+from modelintake.core.model import Use, digest_of
+from modelintake.core.results import Model, Progress
+from modelintake.intake import Intake
+from modelintake.store.chain import first_break
+from modelintake.store.ledger import Ledger
+from modelintake.store.shelves import BLOBS, MODELS
+from modelintake.store.store import Store
+from modelintake.system.files import sha256_of
+
+_DELIVER_AGAIN = "Check the disk, then deliver the model again: that repairs it."
+_RESTORE = "Compare with the heads in the journal, find out who changed the ledger, and restore a backup."
+
+
+class Problem(Struct, frozen=True):
+    subject: str
+    message: str
+    fix: str
+
+
+class Report(Struct, frozen=True):
+    models: int
+    files: int
+    bytes: int
+    events: int
+    head: str
+    problems: tuple[Problem, ...]
+
+
+class _Hasher:
+    """Reads each file once, however many names it has."""
+
+    def __init__(self, total: int, progress: Progress) -> None:
+        self.seen: dict[int, str] = {}
+        self.done, self._total, self._progress = 0, total, progress
+
+    def fault(self, path: Path, sha256: str | None) -> str | None:
+        try:
+            facts = path.lstat()
+            if not stat.S_ISREG(facts.st_mode):
+                return "is not a regular file"
+            if facts.st_ino not in self.seen:
+                self.seen[facts.st_ino] = sha256_of(path, self._advance, from_disk=True)
+        except OSError as error:
+            return f"cannot be read ({error.strerror})"
+        return None if self.seen[facts.st_ino] == sha256 else "no longer matches its SHA-256"
+
+    def _advance(self, count: int) -> None:
+        self.done += count
+        self._progress("Verifying", "the store", self.done, max(self._total, self.done))
+
+
+def verify(intake: Intake, known_heads: list[str]) -> Report:
+    """`known_heads` are `SEQ:HASH` values from outside the ledger. A damaged model leaves the runtimes."""
+    store, ledger = intake.store, intake.store.ledger
+    store.recover()
+    problems = [*_ledger_problems(ledger, known_heads)]
+    kept = ledger.db.run("SELECT area, sha256, size, min(intake) FROM kept GROUP BY area, sha256")
+    hasher = _Hasher(sum(row[2] for row in kept), intake.progress)
+    digests = ledger.db.column("SELECT digest FROM models")
+    for digest in digests:
+        problems += _check_model(store, digest, hasher)
+    for area, sha256, _, number in kept:
+        if area == BLOBS and ledger.db.value("SELECT 1 FROM model_files WHERE sha256 = ?", sha256):
+            continue
+        path = store.shelves.path(area, sha256)
+        if hasher.fault(path, sha256):
+            with store.commit_lock():  # it may only have been purged or replaced meanwhile
+                if ledger.is_kept(area, sha256) and (fault := hasher.fault(path, sha256)):
+                    fix = f"Check the disk, then deliver it again or run `modelintake purge {number}`."
+                    problems.append(Problem(f"intake {number}", f"{path} {fault}", fix))
+    with store.change():
+        store.note("verify", detail={"models": len(digests), "problems": len(problems)})
+    intake.register()
+    last = ledger.chain.last()
+    return Report(len(digests), len(hasher.seen), hasher.done, last.seq, last.head, tuple(problems))
+
+
+def _check_model(store: Store, digest: str, hasher: _Hasher) -> list[Problem]:
+    ledger = store.ledger
+    if model := ledger.model(digest):
+        list(_faults(store, model, hasher))  # the slow part, with no lock held
+    with store.commit_lock():
+        if (model := ledger.model(digest)) is None:
+            return []
+        faults = list(_faults(store, model, hasher))
+        if bool(faults) != ledger.is_damaged(digest):
+            with store.change():
+                ledger.db.run("UPDATE models SET damaged = ? WHERE digest = ?", bool(faults), digest)
+                detail = {"name": model.name, "digest": digest, "faults": text.some(faults)}
+                store.note("damaged" if faults else "sound", detail=detail)
+    return [Problem(model.name, text.printable(fault), _DELIVER_AGAIN) for fault in faults]
+
+
+def _faults(store: Store, model: Model, hasher: _Hasher) -> Iterator[str]:
+    tree = store.shelves.path(MODELS, model.digest)
+    for file in model.files:
+        blob = store.shelves.path(BLOBS, str(file.sha256))
+        if fault := hasher.fault(tree / file.path, file.sha256) or hasher.fault(blob, file.sha256):
+            yield f"{file.path} {fault}"
+    expected = {str(tree / name) for f in model.files for name in (f.path, *map(str, Path(f.path).parents))}
+    for folder, folders, files in os.walk(tree):
+        for path in (os.path.join(folder, name) for name in (*folders, *files)):
+            if path not in expected:
+                yield f"{os.path.relpath(path, tree)} was added, and is no part of the model"
+    read = [(f.path, str(f.sha256)) for f in model.files if model.inspection.uses.get(f.path) is not Use.DOCUMENT]
+    if digest_of(read) != model.digest:
+        yield "the ledger's list of its files does not give its digest"
+
+
+def _ledger_problems(ledger: Ledger, known_heads: list[str]) -> Iterator[Problem]:
+    if (integrity := ledger.db.value("PRAGMA quick_check")) != "ok":
+        yield Problem("the ledger", text.printable(f"the database is damaged: {integrity}"), "Restore a backup.")
+    if (broken := first_break(ledger.chain.links())) is not None:
+        yield Problem("the ledger", f"the chain breaks at event {broken}: it was changed or removed", _RESTORE)
+        return
+    for head in known_heads:
+        seq, _, expected = head.partition(":")
+        if (found := ledger.chain.hash_at(int(seq))) != expected:
+            what = "rewritten" if found else "shortened"
+            yield Problem("the ledger", f"it once had the head {head}, so it has been {what}", _RESTORE)
+            break
+    with ledger.db.transaction():  # so that no commit falls between reading a name and its events
+        for record in ledger.current():
+            decided = [event.result for event in ledger.chain.about(record.id) if event.result]
+            if decided[-1:] != [record.result] or ledger.digest_under(record.result.name) != record.result.digest:
+                yield Problem(record.result.name, "no event accounts for its being installed", _RESTORE)
