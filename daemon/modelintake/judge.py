@@ -83,7 +83,8 @@ class Examiner:
             request = InspectRequest(folder, staged, copy.scans)
             inspection = _checked(self._inspector.call("inspect", request, Inspection, seconds), staged)
             if any(file.role is Role.EVIDENCE or file.claimed for file in staged.files):
-                question = VouchRequest(folder, staged, inspection.uses, trust, str(self._scratch), late)
+                scratch = str(self._scratch)
+                question = VouchRequest(folder, staged, inspection.uses, trust, scratch, late, inspection.findings)
                 vouching = self._voucher.call("vouch", question, Vouching, seconds)
         except Refusal as refusal:
             findings.append(refusal.finding)

@@ -24,6 +24,8 @@ MANIFEST_BYTES = 16 * MIB  # a layout's own index: an Ollama manifest, a Hub tre
 ## Formats
 SAFETENSORS_HEADER_BYTES = 100_000_000  # the format's own bound
 GGUF_HEADER_BYTES = 256 * MIB  # metadata and tensor list together
+STREAMED_SAFETENSORS_HEADER_BYTES = 8 * MIB  # a header read while copying; past it, the child scans
+STREAMED_GGUF_HEADER_BYTES = 32 * MIB  # the same for GGUF
 GGUF_KEYS = 65_536  # metadata entries
 GGUF_KEY_BYTES = 65_535  # one metadata key
 GGUF_ARRAY_ITEMS = 2**24  # items in one metadata array

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from modelintake.core.evidence import Trust
+from modelintake.core.findings import Finding
 from modelintake.core.model import Staged, Use, ValueScan
 
 
@@ -19,6 +20,7 @@ class VouchRequest(Struct, frozen=True):
     trust: Trust
     scratch: str
     by_digest_only: bool = False  # for evidence that came late, which can vouch and never condemn
+    seen: tuple[Finding, ...] = ()  # what inspection found
 
 
 class StripRequest(Struct, frozen=True):
