@@ -7,8 +7,9 @@ from pathlib import Path
 
 from modelintake.core.evidence import Trust
 from modelintake.core.model import Role, Staged, StagedFile, Use
+from modelintake.core.tasks import VouchRequest
 from modelintake.provenance.keys import read_keys
-from modelintake.provenance.vouch import VouchRequest, vouch
+from modelintake.provenance.vouch import vouch
 
 
 def trusting(*files, **options):

@@ -3,29 +3,18 @@
 import posixpath
 from pathlib import Path
 
-from msgspec import Struct
-
 from modelintake.core import limits
 from modelintake.core.errors import Refusal
-from modelintake.core.evidence import PACKAGE_FILE, Package, Trust, Vouching
+from modelintake.core.evidence import PACKAGE_FILE, Package, Vouching
 from modelintake.core.findings import Finding, finding, tidy
-from modelintake.core.model import Role, Staged, StagedFile, Use
+from modelintake.core.model import Role, StagedFile, Use
+from modelintake.core.tasks import VouchRequest
 from modelintake.provenance.package import read_package
 from modelintake.provenance.signatures import CLEAR_SIGNED, Signatures, kind_of
 from modelintake.provenance.staged import StagedCopy, name_of
 from modelintake.provenance.unsigned import Checksums
 
 _NOTE_ENDINGS = (".txt", ".md", ".csv", ".json")
-
-
-class VouchRequest(Struct, frozen=True):
-    folder: str
-    staged: Staged
-    uses: dict[str, Use]
-    trust: Trust
-    scratch: str
-    by_digest_only: bool = False  # for evidence that came late, which can vouch and never condemn
-    seen: tuple[Finding, ...] = ()  # inspection's findings, which tell a stopped download from a change
 
 
 def vouch(request: VouchRequest) -> Vouching:
