@@ -65,13 +65,21 @@ class Intake:
         return load_trust(self.store.root.trust)
 
     def take(
-        self, tree: Tree, source: Source, *, name: str | None = None, found: Found | None = None, patient: bool = False
+        self,
+        tree: Tree,
+        source: Source,
+        *,
+        name: str | None = None,
+        found: Found | None = None,
+        patient: bool = False,
     ) -> Outcome:
         """One delivery. A `patient` intake records nothing about a model that looks half copied."""
         with self.store.intake_lock(lambda: self.progress("Waiting", "for another intake", 0, 0)):
             try:
                 found = found or find(tree, keep_all=source.kind == "drop")
-                mark = fingerprint((found.fingerprint, source.serial, source.kind, self.policy(), self.trust()))
+                mark = fingerprint(
+                    (found.fingerprint, source.serial, source.kind, self.policy(), self.trust())
+                )
                 if source.kind == "usb" and (known := deliveries.recall(self.store.ledger, mark)):
                     return Outcome((), known, found.notices, found.unrelated, recognised=True)
                 delivery = deliveries.Delivery(self.store, source)
@@ -104,7 +112,15 @@ class Intake:
             ):
                 policy, trust, source = self.policy(), self.trust(), delivery.source
                 for model in judge.examine_candidate(
-                    tree, candidate, source, policy, trust, work, name=name, progress=self.progress, durable=True
+                    tree,
+                    candidate,
+                    source,
+                    policy,
+                    trust,
+                    work,
+                    name=name,
+                    progress=self.progress,
+                    durable=True,
                 ):
                     if patient and (signs := _unfinished(model.facts)):
                         unfinished += signs
@@ -172,7 +188,9 @@ class Intake:
             if record and (earlier := record.result.trial):
                 return earlier
         if policy.mode == "off" and not facts.original:
-            reason = finding("not-tried", "the policy turns trials off", fix="To try models, set `trial.mode`.")
+            reason = finding(
+                "not-tried", "the policy turns trials off", fix="To try models, set `trial.mode`."
+            )
             return Trial("not-tried", (reason,))
         from modelintake.trial.run import try_model
 

@@ -84,7 +84,9 @@ class Examiner:
             inspection = _checked(self._inspector.call("inspect", request, Inspection, seconds), staged)
             if any(file.role is Role.EVIDENCE or file.claimed for file in staged.files):
                 scratch = str(self._scratch)
-                question = VouchRequest(folder, staged, inspection.uses, trust, scratch, late, inspection.findings)
+                question = VouchRequest(
+                    folder, staged, inspection.uses, trust, scratch, late, inspection.findings
+                )
                 vouching = self._voucher.call("vouch", question, Vouching, seconds)
         except Refusal as refusal:
             findings.append(refusal.finding)
@@ -208,7 +210,9 @@ def check(
     """The verdicts that an intake would give, with no trial and with nothing kept."""
     try:
         with workspace() as work:
-            models = examine_candidate(tree, candidate, source, policy, trust, work, name=name, progress=progress)
+            models = examine_candidate(
+                tree, candidate, source, policy, trust, work, name=name, progress=progress
+            )
             for facts, _ in models:
                 yield decide(facts, policy, trust, history(facts)).result
     except Exception as error:

@@ -1,0 +1,99 @@
+"""The `modelintake` command. Each subcommand is a module here, imported only when it is called."""
+
+import io
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from modelintake import __version__
+from modelintake.system.root import Root
+
+_SECTIONS = {
+    "Every day": {
+        "status": "Say what is going on, and what waits for you.",
+        "list": "List the installed models, or every intake.",
+        "show": "Show one intake or model in full.",
+        "import": "Take in a folder or a file now.",
+        "check": "Give the verdict that `import` would, and keep nothing.",
+        "approve": "Accept a held model.",
+        "retry": "Judge a held or quarantined model again.",
+        "remove": "Uninstall a model.",
+        "rollback": "Go back to a model's previous version.",
+        "purge": "Empty intakes from the quarantine.",
+        "ask": "Put one question to an installed model, in the sandbox.",
+        "explain": "Explain a finding code.",
+    },
+    "Signing": {
+        "keygen": "Make a signing key.",
+        "pack": "Check and sign a model for the box.",
+        "trust": "Manage signers, pins and denials.",
+    },
+    "Setting up": {
+        "init": "Lay out the folders and write a policy.",
+        "run": "Run the daemon.",
+        "policy": "Check a policy file.",
+        "reload": "Have the daemon read its policy again.",
+        "doctor": "Check the installation, and say how to fix it.",
+    },
+    "Proving it": {
+        "verify": "Hash the store again and check the ledger.",
+        "audit": "Export the ledger for an auditor, or check an export.",
+        "metrics": "Print metrics in Prometheus's text format.",
+    },
+}
+_SUMMARIES = {name: summary for section in _SECTIONS.values() for name, summary in section.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_SUMMARIES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _SUMMARIES:
+            return None
+        module = "import_" if cmd_name == "import" else cmd_name
+        command: click.Command = import_module(f"{__name__}.{module}").command
+        command.name, command.short_help = cmd_name, _SUMMARIES[cmd_name]
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(8), summary) for name, summary in section.items()])
+
+
+@click.group("modelintake", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--root",
+    metavar="DIR",
+    envvar="MODELINTAKE_ROOT",
+    help="Keep the policy, trust, drop folder and state under DIR. Also MODELINTAKE_ROOT.",
+)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+@click.pass_context
+def cli(context: click.Context, root: str | None) -> None:
+    """The front door for AI models on an air-gapped Linux box.
+
+    Exit code 0 means all accepted or all well, 1 that something is held, quarantined or wrong, and 2 that
+    no decision could be made.
+    """
+    if root == "":  # an unset shell variable must not mean the real box
+        raise click.BadParameter("it is empty.", param_hint="--root")
+    context.obj = Root.at(root)
+
+
+def main() -> None:
+    # NumPy would start a thread for each core, and we use it for nothing that they help with.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        status = cli.main(prog_name="modelintake", standalone_mode=False)
+    except Exception as error:
+        from modelintake.cli.errors import report
+
+        status = report(error, as_json="--json" in sys.argv[1:])
+    sys.exit(status or 0)

@@ -23,7 +23,14 @@ class Code(NamedTuple):
 
 # Follows each hold's next step where the policy allows approvals.
 APPROVE = "To accept it as it is, run `modelintake approve ID --reason TEXT`."
-_NOTHING = "Nothing to do."
+NOTHING = "Nothing to do."
+
+EFFECTS = {
+    Effect.REFUSE: "The model is quarantined, and nobody can approve it.",
+    Effect.HOLD: "The model is held in the quarantine until it is approved or the cause is gone.",
+    Effect.NOTE: "A note does not change the verdict.",
+    Effect.FAIL: "The intake failed and kept nothing. This says nothing about the model.",
+}
 
 _REFUSALS = {
     "pickle": (
@@ -137,7 +144,7 @@ _NOTES = {
         "The trial checked the model's structure or loaded it, but did not run it.",
         "Try the model in its runtime before people rely on it.",
     ),
-    "set-aside": ("A file that no loader needs, or that could run code, was not installed.", _NOTHING),
+    "set-aside": ("A file that no loader needs, or that could run code, was not installed.", NOTHING),
     "signer-unknown": (
         "The signature is by a key that this box does not trust, so it counts for nothing.",
         "If you know the signer, get the key by another way than this delivery, run "
@@ -167,22 +174,22 @@ _NOTES = {
         "A text file differs from its checksum only in its line ends, as git's `autocrlf` leaves it.",
         "Clone with `git -c core.autocrlf=false clone`, or use `hf download`.",
     ),
-    "already-installed": ("This very model is installed already.", _NOTHING),
+    "already-installed": ("This very model is installed already.", NOTHING),
     "replaced": (
         "This model took the place of an earlier version, which is kept.",
         "`modelintake rollback NAME` goes back.",
     ),
-    "repaired": ("The stored copy was damaged, and this delivery replaced it.", _NOTHING),
-    "waived": ("An admin approved the model in spite of a hold.", _NOTHING),
-    "uncovered": ("The hashes given to `approve` do not cover this file, which a loader reads.", _NOTHING),
-    "renamed": ("A file or the model is installed under a cleaned name.", _NOTHING),
-    "irregular": ("A file is unusual in a way that loaders accept.", _NOTHING),
+    "repaired": ("The stored copy was damaged, and this delivery replaced it.", NOTHING),
+    "waived": ("An admin approved the model in spite of a hold.", NOTHING),
+    "uncovered": ("The hashes given to `approve` do not cover this file, which a loader reads.", NOTHING),
+    "renamed": ("A file or the model is installed under a cleaned name.", NOTHING),
+    "irregular": ("A file is unusual in a way that loaders accept.", NOTHING),
     "unusual-values": (
         "The weights hold infinities or an all-zero matrix, as some sound models do.",
-        _NOTHING,
+        NOTHING,
     ),
-    "unusual-template": ("A chat template does something uncommon that is not a way to run code.", _NOTHING),
-    "template-allowed": ("A chat template breaks a rule, and the policy allows it by its hash.", _NOTHING),
+    "unusual-template": ("A chat template does something uncommon that is not a way to run code.", NOTHING),
+    "template-allowed": ("A chat template breaks a rule, and the policy allows it by its hash.", NOTHING),
     "adapter": ("This is an adapter, which works only with its base model.", "Bring the base model too."),
     "external-dependency": (
         "A setting names another model or a plug-in that a loader may look for.",
@@ -208,7 +215,7 @@ _NOTES = {
         "A runtime cannot take this model.",
         "Use another runtime for it, or bring it in a form that this one takes.",
     ),
-    "runtime-note": ("A runtime serves the model in a way that you should know of.", _NOTHING),
+    "runtime-note": ("A runtime serves the model in a way that you should know of.", NOTHING),
     "unconfined": (
         "This machine cannot confine a child process, so parsers ran unconfined and no trial ran.",
         "`modelintake doctor` says what the kernel lacks.",
@@ -217,7 +224,7 @@ _NOTES = {
         "The model was removed, rolled back or replaced.",
         "`modelintake list` shows what is in use.",
     ),
-    "closed": ("The intake was purged, or the same model was accepted later, so it waits no more.", _NOTHING),
+    "closed": ("The intake was purged, or the same model was accepted later, so it waits no more.", NOTHING),
     "damaged": (
         "A stored file no longer matches its hash, so the model was taken out of the runtimes.",
         "Check the disk, then deliver the model again: that repairs it.",

@@ -27,10 +27,10 @@ _REPLY_BYTES = 2**32
 
 
 @contextmanager
-def open_tree(path: Path, root: Root) -> Iterator[Tree]:
+def open_tree(path: Path, root: Root | None) -> Iterator[Tree]:
     """The delivery at `path`, still readable after `become_service_user`. Call before any thread starts."""
     tree = FolderTree(path)
-    if account_to_become(root) is None:
+    if root is None or account_to_become(root) is None:
         yield tree
         return
     ours, theirs = socket.socketpair()

@@ -57,7 +57,9 @@ def decide(
     if facts.original:
         findings.append(finding("derived", f"made here from {facts.original.digest} by removing its code"))
     if trial:
-        findings += _trial_findings(trial, needed=policy.trial.mode == "required", derived=bool(facts.original))
+        findings += _trial_findings(
+            trial, needed=policy.trial.mode == "required", derived=bool(facts.original)
+        )
     findings += [
         finding("set-aside", "the signature does not cover this document", file=path)
         for path in _unsigned_documents(facts, standing)
@@ -67,7 +69,12 @@ def decide(
     name, current = facts.name, history.current
     holds = [item for item in findings if item.effect is Effect.HOLD]
     is_new = not (current and current.digest == facts.digest)
-    if is_new and holds and history.installed_as and not (facts.given_name or facts.vouching.package or waiver):
+    if (
+        is_new
+        and holds
+        and history.installed_as
+        and not (facts.given_name or facts.vouching.package or waiver)
+    ):
         name, is_new = history.installed_as[0], False
     if history.installed_as:
         findings.append(finding("already-installed", f"it is installed as {text.some(history.installed_as)}"))
@@ -88,7 +95,12 @@ def decide(
         back = f"`modelintake rollback {name}` goes back."
         findings.append(finding("replaced", f"it takes the place of {current.digest[:12]}", fix=back))
     # The same model with a better signature becomes the record that later packages are compared with.
-    better = not holds and release.key and current and (not current.key or rules.supersedes(release, current, trust))
+    better = (
+        not holds
+        and release.key
+        and current
+        and (not current.key or rules.supersedes(release, current, trust))
+    )
     result = _result(facts, name, standing, findings, trial)
     return Decision(result, release, accepted and (is_new or bool(better)), is_new, waived)
 
@@ -145,7 +157,9 @@ def _unsigned_documents(facts: Facts, standing: Standing) -> set[str]:
     return {file.path for file in facts.files(Use.DOCUMENT)} - set(standing.signature.covers)
 
 
-def _result(facts: Facts, name: str, standing: Standing, findings: list[Finding], trial: Trial | None) -> Result:
+def _result(
+    facts: Facts, name: str, standing: Standing, findings: list[Finding], trial: Trial | None
+) -> Result:
     verdict, inspection = verdict_of(findings), facts.inspection
     installed = set(inspection.uses) - _unsigned_documents(facts, standing)
     signed = standing.signature.package if standing.signature else None

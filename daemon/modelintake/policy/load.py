@@ -7,6 +7,7 @@ mean what the schema says and not what YAML would guess.
 import difflib
 import enum
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -29,7 +30,9 @@ _RUNTIME_KEYS = {"hub-cache": "url", "ollama": "dir"}  # the key that this kind 
 def preset(name: str) -> Path:
     """One of the shipped policies: inside the package in a wheel, beside it in a checkout."""
     here = Path(__file__).parent
-    return (here / "presets" if (here / "presets").is_dir() else here.parents[2] / "policies") / f"{name}.yaml"
+    return (
+        here / "presets" if (here / "presets").is_dir() else here.parents[2] / "policies"
+    ) / f"{name}.yaml"
 
 
 def load_policy(path: Path) -> Policy:
@@ -44,6 +47,7 @@ def load_policy(path: Path) -> Policy:
     return parse_policy(decode(data), str(path))
 
 
+@lru_cache(maxsize=1)
 def parse_policy(text: str, where: str = "policy") -> Policy:
     try:
         top = YAML(typ="safe", pure=True).compose(text)
@@ -54,7 +58,9 @@ def parse_policy(text: str, where: str = "policy") -> Policy:
     reader = _Reader()
     policy: Policy = reader.read(top, Policy, "")
     if reader.problems:
-        raise PolicyError([printable(f"{where}: line {line}: {what}") for line, what in sorted(reader.problems)])
+        raise PolicyError(
+            [printable(f"{where}: line {line}: {what}") for line, what in sorted(reader.problems)]
+        )
     return policy
 
 
@@ -95,7 +101,10 @@ class _Reader:
         if origin is tuple:
             return tuple(self.read(item, arguments[0], key) for item in self.items(node, key))
         if origin is dict:
-            return {name.value: self.read(v, arguments[1], f"{key}.{name.value}") for name, v in self.pairs(node, key)}
+            return {
+                name.value: self.read(v, arguments[1], f"{key}.{name.value}")
+                for name, v in self.pairs(node, key)
+            }
         if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
             return self.section(node, kind, key)
         if not isinstance(node, ScalarNode) or _is_empty(node):
@@ -113,7 +122,9 @@ class _Reader:
         if _is_empty(node):
             return []
         # A lone value stands for a list of one, unless it looks like several that lack their brackets.
-        if isinstance(node, ScalarNode) and ("," in node.value or (" " in node.value and key == "on_verdict")):
+        if isinstance(node, ScalarNode) and (
+            "," in node.value or (" " in node.value and key == "on_verdict")
+        ):
             self.complain(node, f"`{key}` is a list: write it as [first, second].")
             return []
         return [node]
@@ -143,7 +154,9 @@ class _Reader:
                 self.complain(name, f"`{prefix}{shorten(name.value)}` is not a key. {_nearest(word, fields)}")
         if isinstance(node, MappingNode) or _is_empty(node):
             for word in (word for word, field in fields.items() if field.required and word not in given):
-                self.complain(node, f"`{prefix}{word}` is missing." + " Add `version: 1`." * (word == "version"))
+                self.complain(
+                    node, f"`{prefix}{word}` is missing." + " Add `version: 1`." * (word == "version")
+                )
         if kind is RuntimePolicy and given.get(useless := _RUNTIME_KEYS.get(given.get("kind", ""), "")):
             self.complain(node, f"a runtime of kind {given['kind']} takes no `{useless}`.")
         return kind(**given) if len(self.problems) == before else None

@@ -23,7 +23,9 @@ def templates(facts: Facts, policy: Policy) -> Iterator[Finding]:
         if not template.refusals:
             continue
         if template.sha256 in policy.allowed_templates:
-            yield finding("template-allowed", f"the policy allows template {template.sha256}", file=template.file)
+            yield finding(
+                "template-allowed", f"the policy allows template {template.sha256}", file=template.file
+            )
         else:
             yield from template.refusals
 

@@ -31,7 +31,9 @@ def weigh(facts: Facts, policy: Policy, trust: Trust) -> Standing:
         if key is None or key.state == "revoked":
             continue
         if key.state == "retired":
-            findings.append(finding("signer-retired", f"signed by a retired key of {key.signer}", file=signature.file))
+            findings.append(
+                finding("signer-retired", f"signed by a retired key of {key.signer}", file=signature.file)
+            )
         elif left_out := _left_out(facts, signature):
             message = f"a loader reads this file, and the signature by {key.signer} does not cover it"
             findings += [finding("signature-partial", message, file=path) for path in left_out]

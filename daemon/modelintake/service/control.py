@@ -45,7 +45,9 @@ def write_status(root: Root, status: Status) -> None:
 
 def read_status(root: Root) -> Status:
     with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(read_bounded(root.private / "status.json", limits.REPORT_BYTES), type=Status)
+        return msgspec.json.decode(
+            read_bounded(root.private / "status.json", limits.REPORT_BYTES), type=Status
+        )
     return Status()
 
 

@@ -110,7 +110,9 @@ class Daemon:
 
     def _keep_up(self) -> None:
         desk, intake, now = self.desk, self.desk.intake, time.monotonic()
-        trust_files = sorted((entry.name, entry.stat().st_ctime_ns) for entry in desk.root.trust.glob("[!.]*"))
+        trust_files = sorted(
+            (entry.name, entry.stat().st_ctime_ns) for entry in desk.root.trust.glob("[!.]*")
+        )
         seen = (desk.store.ledger.chain.last().hash, desk.policy, trust_files)
         changed = seen != self._seen
         if changed and seen[1:] != self._seen[1:] and (withdrawn := enforce_trust(intake)):
@@ -154,7 +156,9 @@ class Daemon:
                 problems = error.problems if isinstance(error, PolicyError) else [str(error)]
                 for problem in problems:
                     self.log.error(problem, kind="policy")
-                self.log.error("The policy was not reloaded, and the old one stays in force", kind="reload-failed")
+                self.log.error(
+                    "The policy was not reloaded, and the old one stays in force", kind="reload-failed"
+                )
             control.write_reloaded(self.desk.root, control.Reloaded(began, tuple(problems)))
             self._wake()
 

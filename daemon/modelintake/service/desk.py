@@ -21,7 +21,12 @@ from modelintake.store.chain import Link
 from modelintake.store.store import Store
 from modelintake.system.root import Root
 
-_LEVELS = {Verdict.ACCEPTED: "info", Verdict.HELD: "warning", Verdict.QUARANTINED: "warning", Verdict.FAILED: "error"}
+_LEVELS = {
+    Verdict.ACCEPTED: "info",
+    Verdict.HELD: "warning",
+    Verdict.QUARANTINED: "warning",
+    Verdict.FAILED: "error",
+}
 _STATUS_SECONDS = 0.5
 
 
@@ -52,7 +57,9 @@ class Desk:
         self._step_began = self._last_shown = 0.0
         self._shown: Status | None = None
 
-    def take(self, tree: Tree, source: Source, *, found: Found | None = None, patient: bool = False) -> Outcome:
+    def take(
+        self, tree: Tree, source: Source, *, found: Found | None = None, patient: bool = False
+    ) -> Outcome:
         """One delivery, with its verdicts logged and summed up in the status line. Never raises Exception."""
         what = source.label or source.location
         self.log.info(f"Reading {what}", kind="delivery", source=source.kind, location=source.location)

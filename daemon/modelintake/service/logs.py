@@ -27,7 +27,9 @@ def open_log(style: str) -> Log:
     log: Log = structlog.wrap_logger(
         structlog.PrintLogger(sys.stderr),
         processors=[structlog.processors.add_log_level, _escape, *renderers[style]],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO if style == "text" else logging.DEBUG),
+        wrapper_class=structlog.make_filtering_bound_logger(
+            logging.INFO if style == "text" else logging.DEBUG
+        ),
     ).bind()
     return log
 
@@ -42,6 +44,8 @@ def _to_text(_: object, __: str, event: MutableMapping[str, Any]) -> str:
 
 def _to_journal(_: object, __: str, event: MutableMapping[str, Any]) -> str:
     message, level = event.pop("event"), event.pop("level")
-    fields = {f"MODELINTAKE_{key}": ",".join(v) if isinstance(v, list) else str(v) for key, v in event.items()}
+    fields = {
+        f"MODELINTAKE_{key}": ",".join(v) if isinstance(v, list) else str(v) for key, v in event.items()
+    }
     systemd.journal_send(message, _PRIORITIES[level], fields)
     raise structlog.DropEvent

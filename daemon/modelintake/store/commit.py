@@ -39,7 +39,9 @@ def commit_failure(store: Store, result: Result, delivery: int, trace: str | Non
     return result
 
 
-def commit(store: Store, facts: Facts, folder: Path, decision: Decision, policy: Policy, why: Occasion) -> int:
+def commit(
+    store: Store, facts: Facts, folder: Path, decision: Decision, policy: Policy, why: Occasion
+) -> int:
     """Keep the staged files where the verdict says, and return the intake's number."""
     ledger, result = store.ledger, decision.result
     accepted = result.verdict is Verdict.ACCEPTED
@@ -48,12 +50,16 @@ def commit(store: Store, facts: Facts, folder: Path, decision: Decision, policy:
     damaged = tree and ledger.is_damaged(tree)
     plants = tree and (damaged or not ledger.model(tree) or not store.shelves.path(MODELS, tree).is_dir())
     if damaged:
-        result = replace(result, findings=(*result.findings, finding("repaired", "the damaged copy is replaced")))
+        result = replace(
+            result, findings=(*result.findings, finding("repaired", "the damaged copy is replaced"))
+        )
 
     store.add_strays([*areas, *([(MODELS, tree)] if tree else [])])
     staged = {file.sha256: file for file in facts.staged.files if file.blob}
     for area in (QUARANTINE, BLOBS):
-        store.shelves.put(area, {sha: folder / str(staged[sha].blob) for place, sha in areas if place == area})
+        store.shelves.put(
+            area, {sha: folder / str(staged[sha].blob) for place, sha in areas if place == area}
+        )
     installed = tuple(file for file in result.files if file.installed)
     if tree and plants:
         store.shelves.plant(tree, {file.path: file.sha256 or "" for file in installed})

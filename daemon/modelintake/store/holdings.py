@@ -17,7 +17,9 @@ from modelintake.store.store import Store
 def write_result(store: Store, result: Result, action: str, **fields: Any) -> None:
     waiting = result.verdict in (Verdict.HELD, Verdict.QUARANTINED)
     values = (result.digest, result.verdict.value, waiting, encode(result), result.id)
-    store.ledger.db.run("UPDATE intakes SET digest = ?, verdict = ?, waiting = ?, result = ? WHERE id = ?", *values)
+    store.ledger.db.run(
+        "UPDATE intakes SET digest = ?, verdict = ?, waiting = ?, result = ? WHERE id = ?", *values
+    )
     store.note(action, intake=result.id, result=result, **fields)
 
 

@@ -58,13 +58,19 @@ class Ledger:
     def waiting(self, verdict: Verdict) -> Iterator[Record]:
         return self._records("waiting = 1 AND verdict = ?", verdict.value)
 
-    def latest(self, count: int, verdict: Verdict | None = None) -> list[Record]:
-        """The newest intakes, or the newest that are waiting with this verdict."""
-        which = f"WHERE waiting = 1 AND verdict = '{verdict.value}'" if verdict else ""
-        return list(self._records(f"id IN (SELECT id FROM intakes {which} ORDER BY id DESC LIMIT ?)", count))
+    def latest(self, count: int, verdict: Verdict) -> list[Record]:
+        """The newest intakes that are waiting with this verdict."""
+        newest = "SELECT id FROM intakes WHERE waiting = 1 AND verdict = ? ORDER BY id DESC LIMIT ?"
+        return list(self._records(f"id IN ({newest})", verdict.value, count))
+
+    def last_named(self, name: str) -> Record | None:
+        query = "SELECT max(id) FROM intakes WHERE json_extract(result, '$.name') = ? COLLATE NOCASE"
+        return self.record(self.db.value(query, name) or 0)
 
     def counts(self) -> dict[str, int]:
-        waiting = dict(self.db.run("SELECT verdict, count(*) FROM intakes WHERE waiting = 1 GROUP BY verdict"))
+        waiting = dict(
+            self.db.run("SELECT verdict, count(*) FROM intakes WHERE waiting = 1 GROUP BY verdict")
+        )
         return {
             "installed": self.db.value("SELECT count(current) FROM names"),
             "held": waiting.get(Verdict.HELD, 0),
@@ -73,7 +79,9 @@ class Ledger:
         }
 
     def facts(self, number: int) -> Facts:
-        return msgspec.json.decode(self.db.value("SELECT facts FROM intakes WHERE id = ?", number), type=Facts)
+        return msgspec.json.decode(
+            self.db.value("SELECT facts FROM intakes WHERE id = ?", number), type=Facts
+        )
 
     def _records(self, condition: str, *values: object) -> Iterator[Record]:
         query = f"SELECT id, delivery, result, waiting FROM intakes WHERE id > ? AND {condition} ORDER BY id"
@@ -93,7 +101,9 @@ class Ledger:
             files = tuple(replace(file, installed=False) for file in result.files)
             return replace(result, findings=(gone, *result.findings), files=files)
         if self.is_damaged(result.digest):
-            return replace(result, findings=(finding("damaged", "its stored copy is damaged"), *result.findings))
+            return replace(
+                result, findings=(finding("damaged", "its stored copy is damaged"), *result.findings)
+            )
         ours = [r for r in self.registrations(result.name) if r.digest == result.digest]
         return replace(
             result,
@@ -109,11 +119,20 @@ class Ledger:
         return Binding(*rows[0]) if rows else None
 
     def bindings(self) -> list[Binding]:
-        return [Binding(*row) for row in self.db.run("SELECT name, current, previous FROM names ORDER BY name")]
+        return [
+            Binding(*row) for row in self.db.run("SELECT name, current, previous FROM names ORDER BY name")
+        ]
 
     def current(self) -> list[Record]:
         """The intake that stands for each installed name."""
         return sorted(self._records("id IN (SELECT current FROM names)"), key=lambda r: r.result.name.lower())
+
+    def untried(self) -> list[str]:
+        """The installed names whose model never went through a trial."""
+        return self.db.column(
+            "SELECT name FROM names JOIN intakes ON id = current "
+            "WHERE json_extract(result, '$.trial.outcome') = 'not-tried' ORDER BY name"
+        )
 
     def digest_under(self, name: str) -> str | None:
         query = "SELECT digest FROM names JOIN intakes ON id = current WHERE name = ?"
@@ -155,7 +174,9 @@ class Ledger:
         )
 
     def _release(self, number: int) -> Release:
-        return msgspec.json.decode(self.db.value("SELECT release FROM intakes WHERE id = ?", number), type=Release)
+        return msgspec.json.decode(
+            self.db.value("SELECT release FROM intakes WHERE id = ?", number), type=Release
+        )
 
     # Kept files
 
@@ -182,6 +203,16 @@ class Ledger:
             else self.db.column("SELECT registration FROM registrations ORDER BY name, runtime")
         )
         return [msgspec.json.decode(row, type=Registration) for row in rows]
+
+    def pending(self) -> dict[tuple[str, str], list[str]]:
+        """For each runtime and its address, the names that it has yet to add or to remove."""
+        behind: dict[tuple[str, str], list[str]] = {}
+        query = (
+            "SELECT runtime, target, name FROM registrations WHERE json_extract(registration, '$.state') = ?"
+        )
+        for runtime, target, name in self.db.run(query, "pending"):
+            behind.setdefault((runtime, target), []).append(name)
+        return behind
 
     def put_registration(self, registration: Registration) -> None:
         key = (registration.runtime, registration.target, registration.name)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 import msgspec
 
 from modelintake.core import limits
-from modelintake.core.errors import Failure, PolicyError, Refusal, UsageError
+from modelintake.core.errors import Declined, Failure, PolicyError, Refusal, UsageError
 from modelintake.core.findings import Finding
 from modelintake.core.text import printable
 from modelintake.system.root import Root
@@ -35,6 +35,7 @@ class Account(NamedTuple):
 class _Answer(msgspec.Struct):
     value: msgspec.Raw = msgspec.Raw(b"null")
     usage: str | None = None
+    declined: bool = False
     policy: list[str] | None = None
     refusal: Finding | None = None
     failure: Finding | None = None
@@ -138,7 +139,7 @@ def _in_child(root: Root, work: Callable[[], object]) -> bytes:
         code = os.waitstatus_to_exitcode(status)
         raise Failure("internal-error", f"the work as {SERVICE_USER} ended with status {code}") from None
     if reply.usage is not None:
-        raise UsageError(reply.usage)
+        raise (Declined if reply.declined else UsageError)(reply.usage)
     if reply.policy is not None:
         raise PolicyError(reply.policy)
     if found := reply.refusal or reply.failure:
@@ -171,6 +172,6 @@ def _attempt(root: Root, work: Callable[[], object]) -> _Answer:
     except Failure as error:
         return _Answer(failure=error.finding)
     except UsageError as error:
-        return _Answer(usage=str(error))
+        return _Answer(usage=str(error), declined=isinstance(error, Declined))
     except OSError as error:
         return _Answer(failure=Failure("internal-error", str(error)).finding)

@@ -22,7 +22,9 @@ def remove(intake: Intake, name: str) -> Result:
         with store.change():
             holdings.set_binding(store, binding.name, None, None)
             ledger.db.run("INSERT OR IGNORE INTO withdrawn VALUES (?)", record.result.digest)
-            store.note("remove", intake=record.id, detail={"name": binding.name, "digest": record.result.digest})
+            store.note(
+                "remove", intake=record.id, detail={"name": binding.name, "digest": record.result.digest}
+            )
     intake.register()
     return ledger.view(record)
 

@@ -31,13 +31,17 @@ def approve(intake: Intake, number: int, reason: str, hashes: Sequence[str] = ()
     with workbench(intake) as work:
         record = _waiting(intake, number)
         if record.result.verdict is Verdict.QUARANTINED:
-            codes = text.some(dict.fromkeys(f.code for f in record.result.findings if f.effect is Effect.REFUSE))
+            codes = text.some(
+                dict.fromkeys(f.code for f in record.result.findings if f.effect is Effect.REFUSE)
+            )
             raise Declined(
                 f"Intake {number} is quarantined ({codes}), and nobody can approve that. "
                 f"`modelintake show {number}` says what to do."
             )
         if not intake.policy().approvals:
-            raise Declined(f"The policy allows no approvals. `modelintake show {number}` says what else to do.")
+            raise Declined(
+                f"The policy allows no approvals. `modelintake show {number}` says what else to do."
+            )
         model = restage(intake, record, work)
         model = model._replace(facts=_compared(model.facts, hashes))
         shown = tuple(item for item in record.result.findings if item.effect is Effect.HOLD)
@@ -56,7 +60,9 @@ def retry(intake: Intake, number: int, *, strip: bool = False, name: str | None 
         if not strip:
             return intake.conclude(model, work, Occasion("retry", record.delivery, number))
         if model.facts.original or not any(item.code == "remote-code" for item in record.result.findings):
-            raise Declined(f"Intake {number} has no code that can be stripped. Retry it without --strip-code.")
+            raise Declined(
+                f"Intake {number} has no code that can be stripped. Retry it without --strip-code."
+            )
         stripped = judge.strip_code(model, intake.trust(), work)
         return intake.conclude(stripped, work, Occasion("strip-code", record.delivery))
 
@@ -71,7 +77,9 @@ def rollback(intake: Intake, name: str) -> Result:
         model = restage(intake, record, work)
         # An approval was for this digest, and still stands for the holds that it covered.
         earlier = record.result.approval if intake.policy().approvals else None
-        waiver = Waiver(record.result.digest, codes=(*_HOLDS_ON_NAME_AND_AGE, *(earlier.waived if earlier else ())))
+        waiver = Waiver(
+            record.result.digest, codes=(*_HOLDS_ON_NAME_AND_AGE, *(earlier.waived if earlier else ()))
+        )
         why = Occasion("rollback", record.delivery, withdraws=ledger.digest_under(name))
         return intake.conclude(model, work, why, waiver, earlier)
 
@@ -98,7 +106,8 @@ def kept_copy(intake: Intake, record: Record, work: Path) -> judge.Examined:
         facts, kept = store.ledger.facts(record.id), store.ledger.kept(record.id)
         # Only files that were set aside can be gone, by a purge. They stay on record.
         files = tuple(
-            file if file.sha256 in kept else replace(file, blob=None, role=Role.ASIDE) for file in facts.staged.files
+            file if file.sha256 in kept else replace(file, blob=None, role=Role.ASIDE)
+            for file in facts.staged.files
         )
         for file in files:
             if file.blob and file.sha256 and not (folder / file.blob).exists():
@@ -129,7 +138,11 @@ def _waiting(intake: Intake, number: int) -> Record:
     if (record := intake.store.ledger.record(number)) is None:
         raise UsageError(f"There is no intake {number}. `modelintake list --all` shows them all.")
     if not record.waiting:
-        state = "was accepted already" if record.result.verdict is Verdict.ACCEPTED else "has no copy in the quarantine"
+        state = (
+            "was accepted already"
+            if record.result.verdict is Verdict.ACCEPTED
+            else "has no copy in the quarantine"
+        )
         raise Declined(f"Intake {number} {state}. `modelintake show {number}` says more.")
     return record
 
@@ -145,5 +158,7 @@ def _compared(facts: Facts, hashes: Sequence[str]) -> Facts:
             f"Here, {ours}. If you copied the hash correctly, this is not the publisher's file."
         )
     uncovered = [file.path for file in facts.loaded if file.sha256 not in hashes]
-    notes = [finding("uncovered", "none of the hashes that were given is this file's", file=p) for p in uncovered]
+    notes = [
+        finding("uncovered", "none of the hashes that were given is this file's", file=p) for p in uncovered
+    ]
     return replace(facts, findings=(*facts.findings, *notes))

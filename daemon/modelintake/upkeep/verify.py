@@ -112,16 +112,22 @@ def _faults(store: Store, model: Model, hasher: _Hasher) -> Iterator[str]:
         for path in (os.path.join(folder, name) for name in (*folders, *files)):
             if path not in expected:
                 yield f"{os.path.relpath(path, tree)} was added, and is no part of the model"
-    read = [(f.path, str(f.sha256)) for f in model.files if model.inspection.uses.get(f.path) is not Use.DOCUMENT]
+    read = [
+        (f.path, str(f.sha256)) for f in model.files if model.inspection.uses.get(f.path) is not Use.DOCUMENT
+    ]
     if digest_of(read) != model.digest:
         yield "the ledger's list of its files does not give its digest"
 
 
 def _ledger_problems(ledger: Ledger, known_heads: list[str]) -> Iterator[Problem]:
     if (integrity := ledger.db.value("PRAGMA quick_check")) != "ok":
-        yield Problem("the ledger", text.printable(f"the database is damaged: {integrity}"), "Restore a backup.")
+        yield Problem(
+            "the ledger", text.printable(f"the database is damaged: {integrity}"), "Restore a backup."
+        )
     if (broken := first_break(ledger.chain.links())) is not None:
-        yield Problem("the ledger", f"the chain breaks at event {broken}: it was changed or removed", _RESTORE)
+        yield Problem(
+            "the ledger", f"the chain breaks at event {broken}: it was changed or removed", _RESTORE
+        )
         return
     for head in known_heads:
         seq, _, expected = head.partition(":")
@@ -132,5 +138,8 @@ def _ledger_problems(ledger: Ledger, known_heads: list[str]) -> Iterator[Problem
     with ledger.db.transaction():  # so that no commit falls between reading a name and its events
         for record in ledger.current():
             decided = [event.result for event in ledger.chain.about(record.id) if event.result]
-            if decided[-1:] != [record.result] or ledger.digest_under(record.result.name) != record.result.digest:
+            if (
+                decided[-1:] != [record.result]
+                or ledger.digest_under(record.result.name) != record.result.digest
+            ):
                 yield Problem(record.result.name, "no event accounts for its being installed", _RESTORE)

@@ -1,0 +1,66 @@
+# `make run` and `make test` do their own set-up. Downloads and builds are kept in CACHE.
+PYTHON ?= python3
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/modelintake
+BIN := .venv/bin
+PIP := $(BIN)/pip --disable-pip-version-check --quiet
+TORCH := 2.13.0
+
+.PHONY: run test lint docs loaders llama-wheel runtimes deb deb-loaders test-vm fuzz soak bench clean
+
+run: .venv/.core
+	$(BIN)/python -m fixtures.demo local
+	exec $(BIN)/modelintake --root local run
+
+test: lint loaders runtimes
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/.core
+	$(BIN)/python docs/generate.py
+
+deb: .venv/.dev
+	$(BIN)/python systemd/deb/build.py
+
+deb-loaders: .venv/.dev llama-wheel
+	$(BIN)/python systemd/deb/build.py --loaders
+
+test-vm: .venv/.dev llama-wheel
+	$(BIN)/pytest -m vm tests/vm
+
+loaders: .venv/.loaders
+
+clean:
+	rm -rf .venv local dist
+
+.venv/.core: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(PIP) install --editable .
+	touch $@
+
+.venv/.dev: .venv/.core
+	$(PIP) install --editable '.[dev,hub,keyless]'
+	touch $@
+
+# A plain `torch` is gigabytes of CUDA. Where pip has no CPU build at hand, uv knows where PyTorch keeps it.
+.venv/.loaders: .venv/.dev | llama-wheel
+	$(PIP) install 'torch==$(TORCH)+cpu' 2>/dev/null || \
+	    { $(PIP) install uv && $(BIN)/uv pip install --python $(BIN)/python --torch-backend cpu 'torch==$(TORCH)'; }
+	$(PIP) install --find-links $(CACHE)/wheels --only-binary llama-cpp-python --editable '.[transformers,llama]'
+	touch $@
+
+# Compiled once, for any x86-64 or Arm machine and not only for this one. It takes some minutes.
+llama-wheel: .venv/.core
+	ls $(CACHE)/wheels/llama_cpp_python-*.whl >/dev/null 2>&1 || \
+	CMAKE_BUILD_PARALLEL_LEVEL=$$(nproc) \
+	CMAKE_ARGS='-DGGML_NATIVE=OFF -DGGML_OPENMP=OFF -DLLAVA_BUILD=OFF -DLLAMA_OPENSSL=OFF' \
+	    $(PIP) wheel --no-deps --wheel-dir $(CACHE)/wheels llama-cpp-python
+
+# Real Ollama and llama.cpp for the tests. With neither these nor micromamba, the tests that need them skip.
+runtimes:
+	test -x $(CACHE)/runtimes/bin/ollama || ! command -v micromamba >/dev/null || \
+	micromamba create --yes --quiet --prefix $(CACHE)/runtimes --channel conda-forge 'ollama=*=cpu*' 'llama.cpp=*=cpu*'

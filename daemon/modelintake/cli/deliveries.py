@@ -1,0 +1,41 @@
+"""What `import` and `check` both do around a delivery."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from modelintake.cli.common import finish, model_name
+from modelintake.cli.display import print_findings
+from modelintake.core import text
+from modelintake.core.errors import UsageError
+from modelintake.core.findings import Finding
+from modelintake.core.model import Source
+from modelintake.core.results import Result
+from modelintake.delivery.find import Found, find
+from modelintake.delivery.source import Tree
+
+path_argument = click.argument("path", type=click.Path(path_type=Path, readable=False))
+name_option = click.option("--name", callback=model_name, help="Name it [namespace/]model[:variant].")
+
+
+def source_at(path: Path) -> Source:
+    return Source("import", text.printable(str(path.absolute())))
+
+
+def find_models(tree: Tree, name: str | None) -> Found:
+    """One name may cover several quantisations, and never several models."""
+    found = find(tree, keep_all=False)
+    if name and len({candidate.name.partition(":")[0] for candidate in found.candidates}) > 1:
+        models = text.some(candidate.origin or "." for candidate in found.candidates)
+        raise UsageError(f"--name names one model, and there are several: {models}. Give the path of one.")
+    return found
+
+
+def report(results: Sequence[Result], notices: Sequence[Finding], unrelated: int, as_json: bool) -> NoReturn:
+    if not as_json:
+        if not results:
+            click.echo("No model was found.", err=True)
+        print_findings(notices, err=True)
+    finish(results, as_json, notices=notices, unrelated=unrelated)

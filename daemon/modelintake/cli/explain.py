@@ -1,0 +1,29 @@
+import difflib
+
+import click
+
+from modelintake.cli.common import emit, json_option
+from modelintake.cli.display import print_table
+from modelintake.core.codes import CODES, EFFECTS
+from modelintake.core.errors import UsageError
+
+
+@click.command()
+@click.argument("code", required=False)
+@json_option
+def command(code: str | None, as_json: bool) -> None:
+    """Say what a finding CODE means and what to do about it. With no CODE, list them all."""
+    if code is None:
+        if as_json:
+            emit(codes=[{"code": name, **known._asdict()} for name, known in CODES.items()])
+        else:
+            print_table(((name, known.effect) for name, known in CODES.items()), ("CODE", "EFFECT"))
+        return
+    name = code.strip().lower().replace("_", "-")
+    if (known := CODES.get(name)) is None:
+        hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, CODES, n=1))
+        raise UsageError(f"{code} is not a finding code.{hint} `modelintake explain` lists them.")
+    if as_json:
+        emit(code=name, **known._asdict())
+    else:
+        click.echo(f"{name}: {known.meaning}\n{EFFECTS[known.effect]}\nNext: {known.fix}")

@@ -1,0 +1,55 @@
+from collections.abc import Sequence
+
+import click
+
+from modelintake.cli.common import emit, json_option
+from modelintake.cli.display import print_table
+from modelintake.cli.session import open_store
+from modelintake.core import text
+from modelintake.core.results import Result
+from modelintake.service.wording import reasons
+from modelintake.system.root import Root
+
+_STATES = ("uninstalled", "damaged", "closed", "registration-pending")
+
+
+@click.command()
+@click.option("--all", "everything", is_flag=True, help="List every intake, whatever its verdict.")
+@json_option
+@click.pass_obj
+def command(root: Root, everything: bool, as_json: bool) -> None:
+    """List the installed models, with their evidence, their trial and the runtimes that have them."""
+    with open_store(root) as store:
+        ledger = store.ledger
+        results = [ledger.view(record) for record in (ledger.records() if everything else ledger.current())]
+    if as_json:
+        emit(results=results)
+    elif not results:
+        click.echo(
+            "Nothing has come in yet." if everything else "No model is installed. See `modelintake status`."
+        )
+    elif everything:
+        print_table(map(_intake, results), ("ID", "TIME", "NAME", "VERDICT", "EVIDENCE", "WHY"))
+    else:
+        print_table(map(_model, results), ("ID", "NAME", "FORMAT", "SIZE", "EVIDENCE", "TRIAL", "RUNTIMES"))
+
+
+def _model(result: Result) -> Sequence[object]:
+    size = text.size(sum(file.size for file in result.files if file.installed))
+    runtimes = ", ".join([*(entry.runtime for entry in result.registered), *_states(result)])
+    trial = result.trial.outcome if result.trial else "not-tried"
+    return result.id, result.name, result.format, size, _evidence(result), trial, runtimes
+
+
+def _intake(result: Result) -> Sequence[object]:
+    why = ", ".join([*reasons(result), *_states(result)])
+    return result.id, result.time, result.name, result.verdict, _evidence(result), why
+
+
+def _evidence(result: Result) -> str:
+    evidence = f"{result.evidence} ({result.signer})" if result.signer else result.evidence.value
+    return f"{evidence}, approved" if result.approval else evidence
+
+
+def _states(result: Result) -> list[str]:
+    return [f"({code})" for code in _STATES if any(item.code == code for item in result.findings)]

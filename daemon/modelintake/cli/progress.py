@@ -1,0 +1,43 @@
+"""A progress bar with speed and time left, on standard error and only on a terminal."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from modelintake.core.results import Progress, no_progress
+from modelintake.core.text import printable, shorten
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield no_progress
+        return
+    from rich import progress
+    from rich.console import Console
+
+    label = progress.TextColumn("{task.description}", markup=False)
+    counting = (progress.DownloadColumn(), progress.TransferSpeedColumn(), progress.TimeRemainingColumn())
+    bar = progress.Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    showing: tuple[str, bool] | None = None
+
+    def show(step: str, name: str, done: int, total: int) -> None:
+        nonlocal showing
+        if (now := (f"{step} {shorten(printable(name), 36)}", bool(total))) != showing:
+            showing = now
+            for task in bar.task_ids:
+                bar.remove_task(task)
+            bar.columns = (
+                label,
+                progress.BarColumn(),
+                *(counting if total else [progress.TimeElapsedColumn()]),
+            )
+            bar.add_task(now[0], total=total or None)
+            bar.start()
+        bar.update(bar.task_ids[0], completed=done, total=total or None)
+
+    try:
+        yield show
+    finally:
+        if showing:
+            bar.stop()

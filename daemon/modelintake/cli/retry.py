@@ -1,0 +1,23 @@
+import click
+
+from modelintake.cli.common import finish, json_option, model_name
+from modelintake.cli.session import open_intake
+from modelintake.system.root import Root
+from modelintake.upkeep.review import retry
+
+
+@click.command()
+@click.argument("number", metavar="ID", type=int)
+@click.option(
+    "--strip-code",
+    is_flag=True,
+    help="Make a new model without the code and the settings that name it. It needs approval and a trial.",
+)
+@click.option("--name", callback=model_name, help="Give it another name.")
+@json_option
+@click.pass_obj
+def command(root: Root, number: int, strip_code: bool, name: str | None, as_json: bool) -> None:
+    """Judge the quarantined copy of a held or refused model again, under today's policy and trust."""
+    with open_intake(root) as intake:
+        result = retry(intake, number, strip=strip_code, name=name)
+    finish([result], as_json)
