@@ -39,8 +39,9 @@ def _describe(error: Exception) -> list[str]:
             where = f"{error.filename}: " if error.filename else ""
             return [f"{where}{error.strerror or error}. {_ADVICE.get(error.errno or 0, '')}".rstrip()]
     place = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{os.path.basename(place.filename)}:{place.lineno}"
     return [
-        f"internal-error: {type(error).__name__}: {error} ({os.path.basename(place.filename)}:{place.lineno})",
+        f"internal-error: {type(error).__name__}: {error} ({where})",
         "This is a fault in modelintake. `modelintake verify` checks that the store is whole.",
     ]
 

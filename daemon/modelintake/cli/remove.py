@@ -12,7 +12,7 @@ from modelintake.upkeep.removal import remove
 @json_option
 @click.pass_obj
 def command(root: Root, name: str, as_json: bool) -> None:
-    """Take NAME out of every runtime and delete it, with its previous version. The ledger keeps its record."""
+    """Take NAME out of every runtime and delete it, with its previous version. Its record stays."""
     with open_intake(root) as intake:
         result = remove(intake, name)
         behind = sorted({row.runtime for row in intake.store.ledger.registrations(result.name)})

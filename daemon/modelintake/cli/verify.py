@@ -43,9 +43,8 @@ def command(root: Root, heads: tuple[str, ...], since: str | None, as_json: bool
             say(f"  Next: {problem.fix}")
         checked = f"{text.plural(report.models, 'model')}, {text.plural(report.files, 'file')}"
         outcome = text.plural(len(report.problems), "problem") if report.problems else "all is well"
-        say(
-            f"Checked {checked} ({text.size(report.bytes)}) and {text.plural(report.events, 'event')}: {outcome}."
-        )
+        events = text.plural(report.events, "event")
+        say(f"Checked {checked} ({text.size(report.bytes)}) and {events}: {outcome}.")
         say(f"Ledger head {report.head}, compared with {text.plural(len(known), 'earlier head')}.")
     sys.exit(1 if report.problems else 0)
 

@@ -10,6 +10,9 @@ from modelintake.core.findings import Finding
 SIGNATURE_FILE = "model.sig"
 PACKAGE_FILE = "modelintake.json"
 TRUST_UPDATE_FILE = "modelintake-trust.json"
+TRUST_SIGNATURE_FILE = "modelintake-trust.sig"
+
+KeyState = Literal["active", "retired", "revoked"]
 
 
 class Level(StrEnum):
@@ -27,7 +30,7 @@ class TrustedKey(Struct, frozen=True):
     kind: Literal["key", "certificate", "keyless", "openpgp", "ssh", "minisign"]
     fingerprint: str  # unique in the trust store
     material: str  # public only: PEM, armour, a key line or a Sigstore trusted root
-    state: Literal["active", "retired", "revoked"] = "active"
+    state: KeyState = "active"
     subject: str | None = None  # the leaf's subject under a shared root, or a keyless identity
     issuer: str | None = None  # a keyless identity's issuer
 

@@ -40,7 +40,7 @@ class Delivery:
         if deaths >= limits.CRASHES_PER_DELIVERY:
             raise Failure(
                 "internal-error",
-                f"the daemon stopped dead {deaths} times while taking this, so it is put aside and left as it is",
+                f"the daemon stopped dead {deaths} times while taking this, so it is put aside, untouched",
                 fix="See why in `journalctl -u modelintake`. To try again, copy it afresh or use "
                 "`modelintake import`.",
             )

@@ -52,8 +52,8 @@ def _withdraw(store: Store, name: str, record: Record, reasons: list[Finding]) -
     )
     result = numbered(result, record.id)
     with store.change():
-        query = "INSERT OR IGNORE INTO kept SELECT intake, ?, sha256, size FROM kept WHERE intake = ? AND area = ?"
-        ledger.db.run(query, QUARANTINE, record.id, BLOBS)
+        query = "SELECT intake, ?, sha256, size FROM kept WHERE intake = ? AND area = ?"
+        ledger.db.run(f"INSERT OR IGNORE INTO kept {query}", QUARANTINE, record.id, BLOBS)
         holdings.forget_files(store, record.id, BLOBS)
         binding = ledger.binding(name)
         assert binding
