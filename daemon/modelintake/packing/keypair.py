@@ -34,7 +34,9 @@ def key_files(name: str) -> tuple[Path, Path]:
 def generate(private: Path, public: Path, passphrase: bytes | None) -> str:
     """Write a new key pair, and give its fingerprint."""
     key = ec.generate_private_key(ec.SECP256R1())
-    encryption = serialization.BestAvailableEncryption(passphrase) if passphrase else serialization.NoEncryption()
+    encryption = (
+        serialization.BestAvailableEncryption(passphrase) if passphrase else serialization.NoEncryption()
+    )
     pem = key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, encryption)
     written = []
     try:

@@ -11,7 +11,14 @@ from msgspec.structs import replace
 
 from modelintake.core import limits, text
 from modelintake.core.errors import Failure, UsageError
-from modelintake.core.evidence import PACKAGE_FILE, SIGNATURE_FILE, TRUST_UPDATE_FILE, Package, SplitFile
+from modelintake.core.evidence import (
+    PACKAGE_FILE,
+    SIGNATURE_FILE,
+    TRUST_SIGNATURE_FILE,
+    TRUST_UPDATE_FILE,
+    Package,
+    SplitFile,
+)
 from modelintake.core.results import Progress
 from modelintake.packing import target
 from modelintake.packing.keypair import SigningKey
@@ -20,7 +27,6 @@ from modelintake.provenance.package import write_package
 from modelintake.system import pulse
 
 _MOST_PIECES = 999  # of one file, since a piece's number has three digits
-_NO_ROOM = "Free some room there, or use a larger stick."
 
 
 class Checked(NamedTuple):
@@ -37,7 +43,12 @@ def piece_size(out: Path, split: int | None) -> int | None:
 
 
 def seal(
-    files: Mapping[str, Checked], package: Package, key: SigningKey, out: Path, split: int | None, progress: Progress
+    files: Mapping[str, Checked],
+    package: Package,
+    key: SigningKey,
+    out: Path,
+    split: int | None,
+    progress: Progress,
 ) -> Package:
     """Gives the manifest that was signed."""
     split = piece_size(out, split)
@@ -60,7 +71,9 @@ def _plan(files: Mapping[str, Checked], split: int | None) -> dict[str, list[tup
             starts = range(0, file.size, split)
             if len(starts) > _MOST_PIECES:
                 least = text.size(file.size / _MOST_PIECES * 1.1)
-                raise UsageError(f"That would cut {path} into over {_MOST_PIECES} pieces. Split at {least} or more.")
+                raise UsageError(
+                    f"That would cut {path} into over {_MOST_PIECES} pieces. Split at {least} or more."
+                )
             plan[path] = [(f"{path}.{n:03}", min(split, file.size - at)) for n, at in enumerate(starts, 1)]
     if sum(map(len, plan.values())) > limits.MODEL_FILES:
         raise UsageError(f"That would make over {limits.MODEL_FILES:,} files. Split into larger pieces.")
@@ -68,10 +81,15 @@ def _plan(files: Mapping[str, Checked], split: int | None) -> dict[str, list[tup
 
 
 def _write(
-    files: Mapping[str, Checked], package: Package, key: SigningKey, out: Path, split: int | None, progress: Progress
+    files: Mapping[str, Checked],
+    package: Package,
+    key: SigningKey,
+    out: Path,
+    split: int | None,
+    progress: Progress,
 ) -> Package:
     plan = _plan(files, split)
-    target.require_room(out, (size for pieces in plan.values() for _, size in pieces), _NO_ROOM)
+    target.require_room(out, (size for pieces in plan.values() for _, size in pieces), target.NO_ROOM)
     total, done = sum(file.size for file in files.values()), 0
     digests = {}
 
@@ -113,4 +131,4 @@ def seal_update(update: updates.Update, key: SigningKey, out: Path) -> None:
     document = msgspec.json.format(msgspec.json.encode(update)) + b"\n"
     with target.writing(out) as writer:
         writer.write(TRUST_UPDATE_FILE, [document])
-        writer.write(updates.SIGNATURE_FILE, [bundle.sign(key, updates.PAYLOAD_TYPE, document)])
+        writer.write(TRUST_SIGNATURE_FILE, [bundle.sign(key, updates.PAYLOAD_TYPE, document)])

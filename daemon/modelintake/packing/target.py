@@ -12,6 +12,7 @@ from modelintake.system.files import sync_folder
 
 FAT32_LARGEST = 4 * limits.GIB - 1
 FAT32_PIECE = 4 * limits.GIB - limits.MIB
+NO_ROOM = "Free some room there, or use a larger stick."
 
 _UNFINISHED = ".incomplete"  # the box refuses a model that has such a file
 _CLUSTER = 128 * limits.KIB  # the most that a stick wastes on one file

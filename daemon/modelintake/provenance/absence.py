@@ -38,7 +38,7 @@ def would_install(path: str) -> bool:
     return bool(kinds.weights_name(name)) or kinds.is_companion_name(name) or kinds.is_document_name(name)
 
 
-def _weight_set(place: str) -> tuple[str, str, str] | None:
+def weight_set(place: str) -> tuple[str, str, str] | None:
     """The folder, the role and the variant of a safetensors file or index."""
     folder, name = posixpath.split(_SHARD.sub("", place.lower()))
     found = _WEIGHT_SET.fullmatch(name)
@@ -57,7 +57,7 @@ class Absences:
         self._joined = {place_of(file) for file in copy.installed if file.pieces}
         self._shard_sets = {_SHARD.sub("", place) for place in weights}
         self._has_projector = any("mmproj" in kinds.base_name(place) for place in weights)
-        self._weight_sets = set(filter(None, map(_weight_set, weights)))
+        self._weight_sets = set(filter(None, map(weight_set, weights)))
         self._roles = {found[:2] for found in self._weight_sets}
         is_composite = any(posixpath.join(copy.home, name) in listed for name in _COMPOSITE)
         self._other_models = {
@@ -87,7 +87,7 @@ class Absences:
         return _SHARD.sub("", place) in self._shard_sets
 
     def _is_another_models(self, place: str) -> bool:
-        if (found := _weight_set(place)) and found[:2] in self._roles:
+        if (found := weight_set(place)) and found[:2] in self._roles:
             return found not in self._weight_sets
         folder = place
         while (folder := posixpath.dirname(folder)).strip("/") and folder != self._home:

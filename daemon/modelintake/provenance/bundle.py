@@ -92,13 +92,13 @@ class Bundle:
         if len(read.dsse_envelope.signatures) != 1:
             raise Unreadable("a bundle holds exactly one signature, and this one does not")
         self._data, self._material = data, read.verification_material
-        self._signature = read.dsse_envelope.signatures[0].sig
+        self.signature = read.dsse_envelope.signatures[0].sig
         self.payload, self.payload_type = read.dsse_envelope.payload, read.dsse_envelope.payload_type
 
     def verify(self, keys: Sequence[TrustedKey]) -> Attestation:
         """Who signed the payload. Raises UnknownSigner, Forged or Unreadable."""
         # The hint is not signed, so it never chooses the key: a revoked one could hide behind it.
-        signers = [key for key in keys if key.kind == "key" and self._is_by(_load(key.material.encode()))]
+        signers = signers_of(self.signature, self.payload_type, self.payload, keys)
         material = self._material
         chain = material.x509_certificate_chain.certificates if material.x509_certificate_chain else []
         if encoded := [item.raw_bytes for item in (*chain, material.certificate) if item]:
@@ -107,12 +107,17 @@ class Bundle:
             return Attestation(signer, self.payload)
         if material.public_key is None:
             raise Unreadable("it names no key and no certificate")
-        carried = _load(material.public_key.raw_bytes)
-        hint = fingerprint(carried) if carried else material.public_key.hint
         for key in keys:
-            if key.fingerprint == hint:
+            if key.fingerprint == self.hint:
                 raise Forged(key)
-        raise UnknownSigner(f"the key {hint or 'that it does not name'}")
+        raise UnknownSigner(f"the key {self.hint or 'that it does not name'}")
+
+    @property
+    def hint(self) -> str | None:
+        """The fingerprint of the plain key that it claims to be by."""
+        if (named := self._material.public_key) is None:
+            return None
+        return fingerprint(carried) if (carried := _load(named.raw_bytes)) else named.hint
 
     def _verify_certified(
         self, encoded: list[bytes], keys: Sequence[TrustedKey], signers: list[TrustedKey]
@@ -132,13 +137,24 @@ class Bundle:
         raise UnknownSigner(chain.describe())
 
     def _is_by(self, key: object) -> bool:
-        if not isinstance(key, ec.EllipticCurvePublicKey) or key.curve.name not in HASHES:
-            return False
-        with suppress(InvalidSignature):
-            signed = _signed_bytes(self.payload_type, self.payload)
-            key.verify(self._signature, signed, ec.ECDSA(HASHES[key.curve.name]))
-            return True
+        return _verifies(key, self.signature, self.payload_type, self.payload)
+
+
+def signers_of(
+    signature: bytes, payload_type: str, payload: bytes, keys: Sequence[TrustedKey]
+) -> list[TrustedKey]:
+    """The plain keys that made this signature. It parses nothing but the signature's two numbers."""
+    plain = (key for key in keys if key.kind == "key")
+    return [key for key in plain if _verifies(_load(key.material.encode()), signature, payload_type, payload)]
+
+
+def _verifies(key: object, signature: bytes, payload_type: str, payload: bytes) -> bool:
+    if not isinstance(key, ec.EllipticCurvePublicKey) or key.curve.name not in HASHES:
         return False
+    with suppress(InvalidSignature):
+        key.verify(signature, _signed_bytes(payload_type, payload), ec.ECDSA(HASHES[key.curve.name]))
+        return True
+    return False
 
 
 def _load(pem: bytes) -> ec.EllipticCurvePublicKey | None:

@@ -5,16 +5,18 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from modelintake.core import limits
 from modelintake.core.errors import UsageError
 from modelintake.core.evidence import TrustedKey
 from modelintake.provenance import bundle, certificates, keyless
 from modelintake.provenance.detached import ssh_fingerprint, unarmour
-from modelintake.system.files import decode
+from modelintake.system.files import decode, read_bounded
 
 _BLOCK = re.compile(r"-{4,5} ?BEGIN ([A-Z0-9 ]+?) ?-{4,5}(.*?)-{4,5} ?END \1 ?-{4,5}", re.DOTALL)
 _PRIVATE = re.compile(r"PRIVATE KEY|PuTTY-User-Key-File|^untrusted comment:.*secret key\s*^RW\S{130}", re.M)
@@ -49,6 +51,13 @@ def read_keys(
     except (IndexError, *certificates.DAMAGE) as error:
         raise UsageError(f"{label} is damaged or cut short. Export the public key again.") from error
     return list({key.fingerprint: key for key in keys}.values())
+
+
+def read_key_file(
+    signer: str, path: Path, *, subject: str | None = None, issuer: str | None = None
+) -> list[TrustedKey]:
+    data = read_bounded(path, limits.KEY_FILE_BYTES)
+    return read_keys(signer, data, str(path), subject=subject, issuer=issuer)
 
 
 def _private() -> _NotAKey:

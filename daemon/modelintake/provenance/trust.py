@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from modelintake.core import limits, text
 from modelintake.core.errors import UsageError
-from modelintake.core.evidence import Trust, TrustedKey
+from modelintake.core.evidence import KeyState, Trust, TrustedKey
 from modelintake.system.files import read_bounded, write_durably
 
 FORMAT = 1
@@ -22,6 +22,7 @@ STORE_FILE = "trust.json"
 STATES = ("active", "retired", "revoked")
 
 _SIGNER = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
+_SELECTOR = re.compile(rf"{_SIGNER.pattern}|[0-9A-Fa-f ]{{40,}}|(?:SHA256:|RW)[A-Za-z0-9+/]{{43,}}")
 
 
 class TrustError(UsageError):
@@ -97,6 +98,18 @@ def check_signer(name: str) -> str:
     return name
 
 
+def signer_from(file: Path) -> str:
+    """A signer's name that suits a key file."""
+    return re.sub(r"[^A-Za-z0-9_.@-]+", "-", file.stem).strip("_.@-")[:64] or "signer"
+
+
+def check_selector(which: str) -> str:
+    """A mistyped path must not pass for a signer that no box has."""
+    if which.endswith((".pub", ".pem", ".asc", ".gpg", ".crt", ".key")) or not _SELECTOR.fullmatch(which):
+        raise UsageError(f"'{which}' is no file, and no signer's name or key's fingerprint.")
+    return which
+
+
 def obstacle(store: Store, key: TrustedKey) -> str | None:
     """Why this key cannot be added, if it cannot."""
     known = store.trust.key(key.fingerprint)
@@ -131,7 +144,7 @@ def select(store: Store, which: str) -> list[TrustedKey]:
     ]
 
 
-def demote(store: Store, keys: Iterable[TrustedKey], state: str) -> Store:
+def demote(store: Store, keys: Iterable[TrustedKey], state: KeyState) -> Store:
     """Retire or revoke keys. A revoked key stays revoked."""
     chosen = {key.fingerprint for key in keys if STATES.index(key.state) < STATES.index(state)}
     changed = (replace(key, state=state) if key.fingerprint in chosen else key for key in store.keys)

@@ -8,16 +8,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from modelintake.core.errors import Declined, Refusal, UsageError
-from modelintake.core.evidence import TRUST_UPDATE_FILE, Trust, TrustedKey
+from modelintake.core.evidence import TRUST_SIGNATURE_FILE, TRUST_UPDATE_FILE, KeyState, Trust, TrustedKey
 from modelintake.provenance import trust
-from modelintake.provenance.attestation import Forged, UnknownSigner, Unreadable
-from modelintake.provenance.bundle import Bundle
+from modelintake.provenance.attestation import Unreadable, decisive
+from modelintake.provenance.bundle import Bundle, signers_of
 from modelintake.provenance.checksums import entry
 from modelintake.provenance.keys import read_keys
 from modelintake.provenance.trust import Store, Versioned
 
 FORMAT = 1
-SIGNATURE_FILE = "modelintake-trust.sig"
 # The type is among the signed bytes, so neither this nor a model's signature can pass for the other.
 PAYLOAD_TYPE = "application/vnd.modelintake.trust-update+json"
 
@@ -36,15 +35,11 @@ class Update(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     deny: tuple[str, ...] = ()
 
 
-class Delivered(Struct, frozen=True):
-    document: bytes
+class Claim(Struct, frozen=True):
+    """What root needs from the signature file. None of it is believed."""
+
     signature: bytes
-    trust: Trust
-
-
-class Verified(Struct, frozen=True):
-    update: Update
-    key: str  # the fingerprint that signed it
+    hint: str | None
 
 
 class Applied(NamedTuple):
@@ -52,27 +47,41 @@ class Applied(NamedTuple):
     skipped: list[str]
 
 
-def verify_update(delivered: Delivered) -> Verified:
-    """Runs in a confined child. Nothing in the update is read before its signature has verified."""
+def read_claim(data: bytes) -> Claim:
+    """Runs in a confined child of the service user, which must not be the one to say who signed."""
     try:
-        bundle = Bundle(delivered.signature)
+        bundle = Bundle(data)
         if bundle.payload_type != PAYLOAD_TYPE:
             raise Unreadable("it signs something other than a trust update")
-        attestation = bundle.verify(delivered.trust.keys)
-        if attestation.content != delivered.document:
-            raise Forged(attestation.key)
     except Unreadable as error:
-        raise Refusal("malformed", f"{SIGNATURE_FILE} cannot be checked: {error}", fix=_MAKE_AGAIN) from error
-    except UnknownSigner as error:
-        message = f"it is signed by {error}, which this box does not trust"
-        raise Refusal("signer-unknown", message, fix="Sign it with a key in `modelintake trust list`.") from error
-    except Forged as error:
-        message = f"it claims to be by {error.key.signer}, and was changed after it was signed"
-        raise Refusal("bad-signature", message, fix=_MAKE_AGAIN) from error
-    return Verified(_read(attestation.content), attestation.key.fingerprint)
+        message = f"it cannot be checked: {error}"
+        raise Refusal("malformed", message, file=TRUST_SIGNATURE_FILE, fix=_MAKE_AGAIN) from error
+    return Claim(bundle.signature, bundle.hint)
 
 
-def _read(document: bytes) -> Update:
+def signer_of(document: bytes, claim: Claim, known: Trust) -> TrustedKey:
+    """The active key that signed these bytes. Nothing in the update is read before this."""
+    if key := decisive(signers_of(claim.signature, PAYLOAD_TYPE, document, known.keys)):
+        if key.state != "active":
+            raise Declined(
+                f"The key of {key.signer} that signed this update is {key.state}, so nothing was changed."
+            )
+        return key
+    if key := known.key(claim.hint or ""):
+        message = f"it claims to be by {key.signer}, and is not what was signed, so nothing was changed"
+        raise Refusal("bad-signature", message, file=TRUST_UPDATE_FILE, fix=_MAKE_AGAIN)
+    message = f"it is signed by the key {claim.hint}, which this box does not trust, so nothing was changed"
+    raise Refusal("signer-unknown", message, fix="Sign it with a key that `modelintake trust list` shows.")
+
+
+def describe(update: Update) -> list[str]:
+    verbs = {"active": "add", "retired": "retire", "revoked": "revoke"}
+    lines = [f"{verbs[key.state]} {key.signer}: {key.kind} {key.fingerprint}" for key in update.keys]
+    named = {"retire": update.retire, "revoke": update.revoke, "pin": update.pin, "deny": update.deny}
+    return lines + [f"{verb} {item}" for verb, items in named.items() for item in items]
+
+
+def read_update(document: bytes) -> Update:
     try:
         if (found := msgspec.json.decode(document, type=Versioned).format) > FORMAT:
             message = f"a newer modelintake made it (format {found}; this one reads {FORMAT})"
@@ -97,23 +106,20 @@ def _check_key(key: TrustedKey) -> None:
         raise ValueError("a key in it does not match its fingerprint")
 
 
-def apply_update(store: Store, verified: Verified) -> Applied:
+def apply_update(store: Store, update: Update, signer: TrustedKey) -> Applied:
     """The store after an update. The caller has checked that the signer may make one."""
-    update, signer = verified.update, store.trust.key(verified.key)
-    if signer is None or signer.state != "active":
-        state = signer.state if signer else "unknown"
-        raise Declined(f"The key that signed this update is {state}, so nothing was changed.")
     # A revoked key's serials are forgotten, or whoever stole it could block every later update.
     siblings = (key for key in store.keys if key.signer == signer.signer and key.state != "revoked")
     last = max(store.updates.get(key.fingerprint, -1) for key in siblings)
     if update.serial <= last:
         raise Declined(
-            f"This update has serial {update.serial}, and {signer.signer}'s update {last} is already applied. "
+            f"This is update {update.serial}, and {signer.signer}'s update {last} is already applied. "
             "It is a replay or an older one, so nothing was changed."
         )
     skipped = []
     brought = {key.fingerprint for key in update.keys if key.state == "active"}
-    for state, selectors in (("retired", update.retire), ("revoked", update.revoke)):
+    demotions: dict[KeyState, tuple[str, ...]] = {"retired": update.retire, "revoked": update.revoke}
+    for state, selectors in demotions.items():
         for which in selectors:
             # Naming a signer means its keys so far, so that one update can swap them for a new one.
             chosen = [key for key in trust.select(store, which) if key.fingerprint not in brought]
@@ -127,4 +133,4 @@ def apply_update(store: Store, verified: Verified) -> Applied:
         else:
             store = trust.add_keys(store, [key])
     store = trust.pin(trust.deny(store, update.deny), update.pin)
-    return Applied(replace(store, updates=store.updates | {verified.key: update.serial}), skipped)
+    return Applied(replace(store, updates=store.updates | {signer.fingerprint: update.serial}), skipped)

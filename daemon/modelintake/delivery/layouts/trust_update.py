@@ -1,8 +1,8 @@
 """A trust update. It is no model, and only root may apply it, so it is announced and left alone."""
 
-from modelintake.core.evidence import SIGNATURE_FILE, TRUST_UPDATE_FILE
+from modelintake.core.evidence import TRUST_SIGNATURE_FILE, TRUST_UPDATE_FILE
 from modelintake.core.findings import finding
-from modelintake.delivery import evidence, naming
+from modelintake.delivery import naming
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.listing import Folder, Listing
 
@@ -14,7 +14,6 @@ def find(folder: Folder, listing: Listing) -> list[Candidate]:
         listing.notices.append(finding("trust-update", "This folder holds a trust update.", file=place))
         del folder.files[TRUST_UPDATE_FILE]
         # Its signature says nothing about any model that lies beside or below it.
-        signature = folder.files.get(SIGNATURE_FILE)
-        if signature and TRUST_UPDATE_FILE in evidence.signed_names(folder, signature, listing):
-            del folder.files[SIGNATURE_FILE]
+        if signature := folder.files.pop(TRUST_SIGNATURE_FILE, None):
+            signature.taken = True
     return []

@@ -1,0 +1,46 @@
+"""Making one change to the trust store, and saying what came of it."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from modelintake.cli.common import emit
+from modelintake.cli.display import say
+from modelintake.core.errors import UsageError
+from modelintake.provenance import trust
+from modelintake.provenance.trust import Store
+from modelintake.system.root import Root
+
+
+def change(
+    root: Root,
+    make: Callable[[Store], Store],
+    as_json: bool,
+    unchanged: str = "Nothing changed: it was so already.",
+    notes: Sequence[str] = (),
+    **more: object,
+) -> None:
+    """The store is written first, so that no intake that is under way can still install a revoked model."""
+    from modelintake.cli.session import trust_changed  # needs Linux, and `trust pack` does not
+
+    if not os.path.isdir(root.config):
+        raise UsageError(f"There is no {root.config}. Run `modelintake init` first.")
+    try:
+        before, after = trust.change_store(root.trust, make)
+    except PermissionError:
+        raise UsageError(
+            f"Only the owner of {root.trust} can change it. Run this command with sudo."
+        ) from None
+    changes = trust.differences(before, after)
+    if not as_json:
+        for line in changes or unchanged.split("\n"):
+            say(line)
+    withdrawn = trust_changed(root, changes)
+    if as_json:
+        emit(changes=changes, results=withdrawn, notes=notes, **more)
+        return
+    for result in withdrawn:
+        say(f"Withdrew {result.name} (intake {result.id}) from every runtime into the quarantine.")
+    if not withdrawn and any(line.startswith(("revoked ", "denied ")) for line in changes):
+        say("No installed model is affected.")
+    for note in notes:
+        say(note)

@@ -1,0 +1,164 @@
+"""From a model on the workstation to a signed package, by way of the box's own checks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from modelintake import judge
+from modelintake.core import names, text
+from modelintake.core.codes import Effect
+from modelintake.core.errors import UsageError
+from modelintake.core.evidence import Level, Package, Trust
+from modelintake.core.findings import Finding, Verdict
+from modelintake.core.model import Source, Use
+from modelintake.core.results import Progress, Result, no_progress
+from modelintake.delivery.find import Candidate, find
+from modelintake.delivery.source import FolderTree
+from modelintake.packing import target
+from modelintake.packing.keypair import SigningKey
+from modelintake.packing.seal import Checked, seal
+from modelintake.policy.decide import decide
+from modelintake.policy.facts import Facts, History
+from modelintake.policy.schema import Policy
+from modelintake.provenance.checksums import Entry
+from modelintake.provenance.staged import StagedCopy, pieces, whole
+
+# These are about the source's evidence or the stripping. The package has neither.
+_LEFT_BEHIND = ("derived", "checksum-unreadable", "signer-unknown", "signer-retired", "signature-partial")
+
+
+class Origin(NamedTuple):
+    """What to pack, and what is known about where it came from."""
+
+    path: Path
+    repo: str | None = None
+    commit: str | None = None
+    name: str | None = None
+    published: Mapping[str, Entry] | None = None  # the Hub's own hash of each file
+
+
+class Order(NamedTuple):
+    out: Path
+    key: SigningKey
+    serial: int
+    name: str | None = None
+    split: int | None = None
+    strip_code: bool = False
+
+
+class Packed(NamedTuple):
+    results: list[Result]  # one for each quantisation, with the verdict that the box would give
+    package: Package | None  # None if nothing was written
+
+
+def pack(
+    origin: Origin, order: Order, policy: Policy, trust: Trust, progress: Progress = no_progress
+) -> Packed:
+    # The package will be signed, and will hold none of the files that are set aside.
+    policy = replace(policy, require=Level.NONE, other_files="set-aside", approvals=False, signers={})
+    tree, source = FolderTree(origin.path), Source("import", origin.repo or str(origin.path))
+    found = find(tree, keep_all=False)
+    if not found.candidates:
+        raise UsageError("\n".join(f"{origin.path}: {item.message} {item.fix}" for item in found.notices))
+    candidates = _one_model(found.candidates)
+    with judge.workspace() as work:
+        fix = "The checks run on a private copy. Free some room, or set TMPDIR to a larger disk."
+        target.require_room(work, (candidate.size for candidate in candidates), fix)
+        models = [
+            _prepared(model, origin, order, trust, work)
+            for candidate in candidates
+            for model in judge.examine_candidate(
+                tree, candidate, source, policy, trust, work, progress=progress
+            )
+        ]
+        name = order.name or origin.name or _own_name([model.facts for model in models], tree.name)
+        results = [_foreseen(model.facts, name, len(models), policy, trust) for model in models]
+        if any(result.verdict in (Verdict.QUARANTINED, Verdict.FAILED) for result in results):
+            return Packed(results, None)
+        first = models[0].facts
+        earlier = (first.original or first).vouching.package or origin
+        package = Package(name=name, serial=order.serial, repo=earlier.repo, commit=earlier.commit)
+        return Packed(results, seal(_files(models), package, order.key, order.out, order.split, progress))
+
+
+def _one_model(candidates: Sequence[Candidate]) -> Sequence[Candidate]:
+    if len(candidates) > 1 and not all(c.variant and c.folder is candidates[0].folder for c in candidates):
+        raise _several([candidate.origin for candidate in candidates])
+    return candidates
+
+
+def _several(origins: list[str]) -> UsageError:
+    return UsageError(
+        f"A package holds one model, and here are {len(origins)}: {text.printable(text.some(origins))}. "
+        "Give the folder or the file of one."
+    )
+
+
+def _prepared(
+    model: judge.Examined, origin: Origin, order: Order, trust: Trust, work: Path
+) -> judge.Examined:
+    facts = model.facts
+    if origin.published is not None:
+        differences = _against_the_hub(model, origin.published)
+        # With the evidence, which is what a stripped model keeps of its original.
+        vouching = replace(facts.vouching, findings=(*facts.vouching.findings, *differences))
+        model = model._replace(facts=replace(facts, vouching=vouching))
+    if order.strip_code and any(item.code == "remote-code" for item in facts.inspection.findings):
+        return judge.strip_code(model, trust, work)
+    return model
+
+
+def _against_the_hub(model: judge.Examined, published: Mapping[str, Entry]) -> Iterator[Finding]:
+    facts = model.facts
+    copy = StagedCopy(model.copy.folder, facts.staged, facts.inspection.uses, facts.inspection.findings)
+    told = {item.file for item in facts.vouching.findings if item.effect is Effect.REFUSE}
+    for file in copy.installed:
+        for part in pieces(file) or [whole(file)]:
+            if file.path not in told and not copy.matches(part, published[part.place]):
+                yield from copy.mismatch(part, published[part.place], "the Hub's own hash")
+
+
+def _own_name(models: list[Facts], folder: str) -> str:
+    """The name that the box would give it. Quantisations share one, and the box adds each variant."""
+    if not models:
+        raise UsageError("The archive holds no model.")
+    if len(models) == 1:
+        return models[0].name
+    if not all(facts.staged.variant for facts in models):
+        raise _several([facts.staged.origin for facts in models])
+    shared = {facts.name.partition(":")[0] for facts in models}
+    return shared.pop() if len(shared) == 1 else names.make(folder)
+
+
+def _foreseen(facts: Facts, name: str, count: int, policy: Policy, trust: Trust) -> Result:
+    staged = facts.staged if count > 1 else replace(facts.staged, variant=None)
+    result = decide(replace(facts, staged=staged, given_name=name), policy, trust, History()).result
+    findings = tuple(item for item in result.findings if item.code not in _LEFT_BEHIND)
+    if result.verdict in (Verdict.QUARANTINED, Verdict.FAILED):
+        fix = "To use the loader's built-in code instead, pack it with --strip-code."
+        own = (replace(item, fix=fix) if item.code == "remote-code" else item for item in findings)
+        return replace(result, findings=tuple(own))
+    held = any(item.effect is Effect.HOLD for item in findings)
+    return replace(
+        result,
+        verdict=Verdict.HELD if held else Verdict.ACCEPTED,
+        evidence=Level.SIGNED,
+        signer=None,
+        serial=None,
+        findings=findings,
+        files=facts.listing(facts.inspection.uses),
+    )
+
+
+def _files(models: list[judge.Examined]) -> dict[str, Checked]:
+    files: dict[str, Checked] = {}
+    for facts, copy in models:
+        for file in facts.files(*Use):
+            checked = Checked(copy.folder / str(file.blob), file.size, str(file.sha256))
+            if files.setdefault(file.path, checked).sha256 != checked.sha256:
+                raise _several([model.facts.staged.origin for model in models])
+    if len({path.casefold() for path in files}) < len(files):
+        raise UsageError("Two files differ only in letter case, which a stick cannot tell apart. Remove one.")
+    return files
