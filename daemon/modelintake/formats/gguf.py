@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NamedTuple, NoReturn
 from modelintake.core import limits
 from modelintake.core.errors import Refusal
 from modelintake.formats import dtypes
-from modelintake.formats.layout import Layout, Reading, Tensor, over_limit, stop_at_flood
+from modelintake.formats.layout import Layout, Reading, Tensor, over_limit
 from modelintake.formats.report import Report, quote
 
 U16, U32, I32, BOOL, STRING, ARRAY = 2, 4, 5, 7, 8, 9
@@ -153,7 +153,7 @@ def reader(buffer: bytearray, report: Report) -> Reading[Header]:
         if not key or key in metadata:
             report.add("malformed", f"The key {quote(key)} is empty or comes twice (G4).")
         metadata[key] = yield from cursor.value(key)
-        stop_at_flood(report)
+        report.stop_at_flood()
     alignment = _alignment(metadata.get("general.alignment"), report)
 
     tensors: dict[str, Tensor] = {}
@@ -174,7 +174,7 @@ def reader(buffer: bytearray, report: Report) -> Reading[Header]:
         except Refusal as refusal:
             report.adopt(refusal.finding)
             end = None
-        stop_at_flood(report)
+        report.stop_at_flood()
 
     data_start = _round_up(cursor.position, alignment)
     last = data_start + (end or 0) if tensors else cursor.position
@@ -224,7 +224,9 @@ def _tensor(name: str, dimensions: list[int], type_id: int, start: int) -> Tenso
     if type_id in dtypes.GGUF_REMOVED:
         wrong(f"has type {type_id}, which llama.cpp has removed (G11)", "Re-quantise the model.")
     if not (kind := dtypes.GGUF.get(type_id)):
-        wrong(f"has the unsupported type {type_id} (G11)", "Use another quantisation, or a newer modelintake.")
+        wrong(
+            f"has the unsupported type {type_id} (G11)", "Use another quantisation, or a newer modelintake."
+        )
     if (dimensions or [1])[0] % kind.elements:
         wrong(f"has rows that are not whole blocks of {kind.name} (G11)")
     size = math.prod(dimensions) // kind.elements * kind.size

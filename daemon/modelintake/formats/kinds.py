@@ -7,6 +7,7 @@ import re
 from enum import StrEnum
 
 from modelintake.core import limits
+from modelintake.core.model import OLLAMA_PARAMETERS, OLLAMA_SYSTEM, OLLAMA_TEMPLATE
 
 
 class Kind(StrEnum):
@@ -58,6 +59,20 @@ REFUSED_WEIGHTS = PICKLES | {
 }
 ARCHIVES = frozenset(
     {Kind.ZIP, Kind.TAR, Kind.GZIP, Kind.BZIP2, Kind.XZ, Kind.ZSTD, Kind.SEVEN_ZIP, Kind.RAR}
+)
+
+OLLAMA_LAYERS = frozenset({OLLAMA_TEMPLATE, OLLAMA_SYSTEM, OLLAMA_PARAMETERS})
+# At the top of a model, these say what it is and which parts it has.
+MODEL_SETTINGS = frozenset(
+    f"{stem}.json"
+    for stem in (
+        "config",
+        "adapter_config",
+        "tokenizer_config",
+        "modules",
+        "model_index",
+        "modular_model_index",
+    )
 )
 
 HEAD_BYTES = 4096  # as much of a file as `sniff` looks at
@@ -186,6 +201,16 @@ def is_code_name(path: str) -> bool:
     """Code, or a file that a runtime would take as commands."""
     name = base_name(path)
     return name.endswith((*_CODE_ENDINGS, "modelfile")) or name == "preset.ini"
+
+
+def is_custom_generate(path: str) -> bool:
+    """In the folder whose code Transformers runs though no setting names it."""
+    return "custom_generate" in path.lower().split("/")[:-1]
+
+
+def is_fast_tokenizer_name(path: str) -> bool:
+    """The one JSON file that Rust reads."""
+    return bool(re.fullmatch(r"tokenizer(?:\..+)?\.json", base_name(path)))
 
 
 def is_index_name(path: str) -> bool:

@@ -78,10 +78,5 @@ def check_length(layout: Layout, file: BinaryIO) -> None:
         raise Refusal("malformed", f"After the last tensor comes {kind} ({text.plural(extra, 'byte')}).")
 
 
-def stop_at_flood(report: Report) -> None:
-    if report.refusals >= limits.FINDINGS_PER_CODE:
-        raise Refusal("malformed", "The rest of the header was not read.")
-
-
 def over_limit(what: str, most: int) -> Refusal:
     return Refusal("over-limit", f"It has more than {most:,} {what}.")

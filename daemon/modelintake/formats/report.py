@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from modelintake.core import limits
 from modelintake.core.codes import Effect
 from modelintake.core.errors import Refusal
 from modelintake.core.findings import Finding, finding
@@ -26,6 +27,10 @@ class Report:
         """Take over a finding that was made without knowing the file."""
         self.findings.append(replace(item, file=finding(item.code, "", file=self.file).file))
         self.refusals += item.effect is Effect.REFUSE
+
+    def stop_at_flood(self) -> None:
+        if self.refusals >= limits.FINDINGS_PER_CODE:
+            raise Refusal("malformed", "With so many faults, the rest of the file was not read.")
 
     @contextmanager
     def catching(self) -> Iterator[None]:

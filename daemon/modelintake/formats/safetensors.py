@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 from modelintake.core import limits
 from modelintake.core.errors import Refusal
 from modelintake.formats import dtypes
-from modelintake.formats.layout import Layout, Reading, Tensor, over_limit, stop_at_flood
+from modelintake.formats.layout import Layout, Reading, Tensor, over_limit
 from modelintake.formats.report import Report, quote
 
 _FIELDS = {"dtype", "shape", "data_offsets"}
@@ -40,7 +40,7 @@ def reader(buffer: bytearray, report: Report) -> Reading[Header]:
             tensors.append(_tensor(name, entry))
         except Refusal as refusal:
             report.adopt(refusal.finding)
-            stop_at_flood(report)
+            report.stop_at_flood()
     tensors.sort(key=lambda tensor: (tensor.start, tensor.size))
     end = 8 + length + (_contiguous(tensors) if len(tensors) == len(entries) else 0)
     return Header(Layout(tensors, 8 + length, end, end), metadata)
@@ -58,14 +58,14 @@ def _parse(data: bytearray, report: Report) -> dict[str, Any]:
     decoder = json.JSONDecoder(object_pairs_hook=_object, parse_int=_integer, parse_constant=_constant)
     try:
         source = data.decode()
-        entries: dict[str, Any]
-        entries, end = decoder.raw_decode(source)
+        parsed: tuple[dict[str, Any], int] = decoder.raw_decode(source)
     except UnicodeDecodeError:
         _malformed("The header is not UTF-8 (S2).")
     except ValueError as error:
         _malformed(f"The header is not JSON: {error}.")
     except RecursionError:
         _malformed("The header is nested too deeply (S14).")
+    entries, end = parsed
     padding = source[end:].strip(" ")
     if padding.strip(" \t\r\n"):
         _malformed("The header holds more than spaces after its closing brace (S4).")

@@ -1,4 +1,4 @@
-"""Chat templates: rules T0 to T10. A template is only parsed. Even compiling it would evaluate parts of it."""
+"""Chat templates: rules T0 to T10. A template is only parsed: compiling would evaluate parts of it."""
 
 import hashlib
 import re
@@ -10,9 +10,9 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 
 from modelintake.core import limits, text
-from modelintake.core.findings import Finding, finding
+from modelintake.core.findings import finding
 from modelintake.core.model import Template
-from modelintake.formats.report import quote
+from modelintake.formats.report import Report, quote
 from modelintake.formats.template_flow import Flow, Text, is_internal, literal, walk
 
 _DUNDER = re.compile(
@@ -41,22 +41,28 @@ class _Generation(Extension):
 _JINJA = Environment(extensions=[loopcontrols, _Generation])
 
 
-def check(source: bytes, file: str, label: str) -> tuple[Template, list[Finding]]:
-    """The template's record, which holds its refusals, and its notes."""
+def check(source: bytes, file: str, label: str, report: Report) -> Template:
+    """The refusals go into the template's record, since the policy may allow it. The notes are reported."""
     sha256 = hashlib.sha256(source).hexdigest()
-    refusals, notes = _problems(source)
     fix = (
         f"Read the template. If it is harmless, add {sha256} to `allowed_templates` in the policy, "
         "then run `modelintake retry ID`."
     )
-    refused = [finding("unsafe-template", f"{label} {text.some(refusals, 10)}.", file=file, fix=fix)]
-    noted = [finding("unusual-template", f"{label} {text.some(notes)}.", file=file)]
-    return Template(file, sha256, tuple(refused if refusals else ())), noted if notes else []
+    if len(source) > limits.TEMPLATE_BYTES:
+        messages = {
+            "over-limit": f"{label} is longer than {limits.TEMPLATE_BYTES:,} bytes.",
+            "unsafe-template": f"{label} is too long to be checked (T0).",
+        }
+    else:
+        refusals, notes = _problems(source)
+        messages = {"unsafe-template": f"{label} {text.some(refusals, 10)}."} if refusals else {}
+        if notes:
+            report.add("unusual-template", f"{label} {text.some(notes)}.")
+    refused = (finding(code, message, file=file, fix=fix) for code, message in messages.items())
+    return Template(file, sha256, tuple(refused))
 
 
 def _problems(source: bytes) -> tuple[list[str], list[str]]:
-    if len(source) > limits.TEMPLATE_BYTES:
-        return [f"is longer than {limits.TEMPLATE_BYTES:,} bytes (T0)"], []
     if b"\0" in source:  # C code stops there, so a loader would run another template than we read
         return ["holds a NUL (T0)"], []
     try:

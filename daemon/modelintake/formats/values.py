@@ -1,8 +1,7 @@
 """Look at every tensor value as a weight file streams past: NaN, infinities, and runs of zeros."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,6 @@ from modelintake.formats import dtypes, gguf, safetensors
 from modelintake.formats.dtypes import Float, TensorType
 from modelintake.formats.layout import Layout, Reading, Tensor
 from modelintake.formats.report import Report
-from modelintake.system import pulse
 
 _PIECE_BYTES = 256 * limits.KIB  # stays in the processor's cache between the mask and the maximum
 _READ_BYTES = limits.MIB
@@ -22,15 +20,11 @@ _ZEROS = bytes(16 * limits.KIB)
 
 
 class ValueScanner:
-    """Feed it a file's bytes in order. A file that the readers refuse gives no findings.
+    """Feed it a file's bytes in order, in a confined child. A file that the readers refuse gives nothing."""
 
-    Unless it is `confined`, it also gives up on an unusually long header, which could take much memory to
-    parse. `inspect` knows those files by the same limits, and scans them again.
-    """
-
-    def __init__(self, *, confined: bool = False) -> None:
+    def __init__(self) -> None:
         self._head = bytearray()
-        self._reading: Reading[Layout | None] | None = self._read_header(self._head, confined)
+        self._reading: Reading[Layout | None] | None = _read_layout(self._head)
         self._needed = 0
         self._values: _Values | None = None
         self._size = 0
@@ -73,32 +67,24 @@ class ValueScanner:
                 self._values.feed(memoryview(self._head))
             self._reading, self._head = None, bytearray()
 
-    @staticmethod
-    def _read_header(head: bytearray, confined: bool) -> Reading[Layout | None]:
-        yield 4
-        report = Report()
-        reading: Reading[gguf.Header | safetensors.Header]
+
+def _read_layout(head: bytearray) -> Reading[Layout | None]:
+    yield 4
+    report = Report()
+    try:
         if head.startswith(b"GGUF"):
-            reading, longest = gguf.reader(head, report), limits.STREAMED_GGUF_HEADER_BYTES
+            layout = (yield from gguf.reader(head, report)).layout
         else:
-            reading, longest = safetensors.reader(head, report), limits.STREAMED_SAFETENSORS_HEADER_BYTES
-        try:
-            while (needed := next(reading)) <= longest or confined:
-                yield needed
-        except StopIteration as done:
-            return None if report.refusals else done.value.layout
-        except Refusal:
-            pass
+            layout = (yield from safetensors.reader(head, report)).layout
+    except Refusal:
         return None
+    return None if report.refusals else layout
 
 
-def scan_file(path: Path) -> tuple[Finding, ...]:
-    """For a confined child."""
-    scanner, buffer = ValueScanner(confined=True), memoryview(bytearray(_READ_BYTES))
-    with path.open("rb", buffering=0) as file:
-        while count := file.readinto(buffer):
-            scanner.feed(buffer[:count])
-            pulse.beat()
+def scan(file: BinaryIO) -> tuple[Finding, ...]:
+    scanner = ValueScanner()
+    while chunk := file.read(_READ_BYTES):
+        scanner.feed(memoryview(chunk))
     return scanner.finish()
 
 
@@ -179,7 +165,9 @@ class _Values:
             ("unusual-values", "an infinity", self._infinite),
         ):
             if names:
-                yield finding(code, f"There is {what} in {text.plural(len(names), 'tensor')}: {text.some(names)}.")
+                yield finding(
+                    code, f"There is {what} in {text.plural(len(names), 'tensor')}: {text.some(names)}."
+                )
 
 
 def _words(kind: TensorType, floats: Float, blocks: memoryview) -> list[NDArray[Any]]:

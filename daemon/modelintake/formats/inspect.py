@@ -1,0 +1,117 @@
+"""Apply every rule to one staged model, and report all problems at once. Runs in a confined child."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from modelintake.core import limits, text
+from modelintake.core.model import Inspection, Use
+from modelintake.core.tasks import InspectRequest
+from modelintake.formats import card, companions, folder_model, gguf_model, kinds, shards, weights
+from modelintake.formats.contents import Contents
+from modelintake.formats.report import quote
+
+T = TypeVar("T")
+
+
+def inspect(request: InspectRequest) -> Inspection:
+    contents = Contents(request.folder, request.staged)
+    _leave_out_the_rest(contents)
+    _each(contents, Use.DOCUMENT, companions.check_document)
+    documents = _check_companions(contents)
+    if contents.format == "gguf":
+        found = gguf_model.describe(contents, _each(contents, Use.WEIGHTS, weights.check_gguf))
+    elif contents.format == "safetensors":
+        found = _check_safetensors(contents, documents)
+    else:
+        found = Inspection()
+    _check_values(contents, request)
+    found = _with_card(contents, found)
+    if found.kind == "adapter":
+        base = quote(found.base) if found.base else "a base model that it does not name"
+        contents.report(None).add("adapter", f"This is an adapter for {base}.")
+    return replace(
+        found,
+        format=contents.format,
+        uses=contents.uses,
+        findings=contents.findings,
+        templates=contents.templates,
+        architectures=_labels(found.architectures),
+        licenses=_labels(tuple(name.lower() for name in found.licenses)),
+        base=found.base and text.printable(text.shorten(found.base, limits.PATH_BYTES)),
+    )
+
+
+def _each(contents: Contents, use: Use, check: Callable[[Contents, str], T]) -> dict[str, T | None]:
+    """What `check` makes of each such file, and None where it refuses one."""
+    results: dict[str, T | None] = dict.fromkeys(contents.paths(use))
+    for path in results:
+        with contents.report(path).catching():
+            results[path] = check(contents, path)
+    return results
+
+
+def _leave_out_the_rest(contents: Contents) -> None:
+    for path in contents.files.keys() - contents.uses.keys():
+        contents.leave_out(path, "No loader needs this kind of file, so it is not installed.")
+    if generators := sorted(filter(kinds.is_custom_generate, [*contents.files, *contents.aside])):
+        message = "Transformers would run the code in `custom_generate/` in place of its own `generate`."
+        contents.report(generators[0]).add("remote-code", message)
+
+
+def _check_companions(contents: Contents) -> dict[str, Any]:
+    """Gives the settings that the rules on the whole model need. A tokenizer is too large to keep."""
+    documents = {}
+    for path in contents.paths(Use.COMPANION):
+        with contents.report(path).catching():
+            document = companions.check(contents, path)
+            if path in contents.uses and (path in kinds.MODEL_SETTINGS or kinds.is_index_name(path)):
+                documents[path] = document
+            del document
+    return documents
+
+
+def _check_safetensors(contents: Contents, documents: dict[str, Any]) -> Inspection:
+    files = _each(contents, Use.WEIGHTS, weights.check_safetensors)
+    if files and all(found and not found.names for found in files.values()):
+        message = "This is a valid safetensors file, but no model: it holds no tensors."
+        contents.report(min(files)).add("unsupported-format", message, "Bring the model's weights.")
+    shards.check(contents, files, documents)
+    return folder_model.describe(contents, documents)
+
+
+def _check_values(contents: Contents, request: InspectRequest) -> None:
+    """Staging scans the values as it copies. What it did not scan is read here."""
+    scans = {scan.sha256: scan.findings for scan in request.scans}
+    for path in contents.paths(Use.WEIGHTS):
+        report = contents.report(path)
+        findings = scans.get(contents.files[path].sha256 or "")
+        if findings is None and not report.refusals:
+            from modelintake.formats.values import scan
+
+            with contents.open(path) as file:
+                findings = scan(file)
+        for item in findings or ():
+            report.adopt(item)
+
+
+def _with_card(contents: Contents, found: Inspection) -> Inspection:
+    """Every stated licence counts, so a card can narrow what the weights allow and never widen it."""
+    for path in contents.paths(Use.DOCUMENT):
+        if path.lower() != "readme.md":
+            continue
+        with contents.open(path) as file:
+            said = card.read(file.read(limits.CARD_HEADER_BYTES))
+        for prior in said.get("prior", ()):
+            contents.report(path).add("external-dependency", f"diffusers also loads {quote(prior)}.")
+        if licenses := (*said.get("license", ()), *said.get("license_name", ())):
+            found = replace(
+                found, licenses=found.licenses + licenses, license_file=found.license_file or path
+            )
+    return found
+
+
+def _labels(values: tuple[str, ...]) -> tuple[str, ...]:
+    cleaned = dict.fromkeys(text.printable(text.shorten(value.strip())) for value in values)
+    return tuple(filter(None, cleaned))
