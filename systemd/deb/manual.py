@@ -102,6 +102,6 @@ def write(share: Path, top: click.Command) -> None:
 
 
 if __name__ == "__main__":
-    from modelintake.cli import group
+    from modelintake.cli import cli
 
-    write(Path(sys.argv[1]), group)
+    write(Path(sys.argv[1]), cli)

@@ -1,6 +1,7 @@
 #!/usr/bin/python3
-"""Runs inside the guest: takes one shell command a line from a virtio port, and answers with its result."""
+"""Runs inside the guest: takes a script to run or a file to write from a virtio port, one a line."""
 
+import base64
 import json
 import subprocess
 import tempfile
@@ -8,6 +9,10 @@ import time
 
 
 def answer(request):
+    if "path" in request:
+        with open(request["path"], "wb") as file:
+            file.write(base64.b64decode(request["data"]))
+        return {"id": request["id"]}
     # Files, not pipes, so that a command may leave a child running.
     with tempfile.TemporaryFile(dir="/run") as stdout, tempfile.TemporaryFile(dir="/run") as stderr:
         command = ["timeout", "--kill-after=5", str(request["seconds"]), "bash", "-ec", request["script"]]

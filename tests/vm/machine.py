@@ -1,14 +1,15 @@
-"""A throw-away Debian guest under QEMU, with no network card and with USB ports to plug sticks into."""
+"""A throw-away Debian guest under QEMU, with no network card and with USB ports to plug sticks into.
+
+All that there is to know about a guest is in its folder, so one process may start it and others use it.
+"""
 
 import base64
-import itertools
 import json
 import os
 import shlex
-import shutil
 import socket
 import subprocess
-import tempfile
+import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -25,79 +26,64 @@ class Done(NamedTuple):
     stderr: str
 
 
-class Channel:
-    """Lines of JSON over a Unix socket, as both QEMU's monitor and the guest's agent speak them."""
-
-    def __init__(self, path):
-        self._socket = socket.socket(socket.AF_UNIX)
-        wait_for(lambda: self._socket.connect_ex(str(path)) == 0)
-        self._lines = self._socket.makefile("rb")
-        self._ids = itertools.count()
-
-    def call(self, patience, **request):
-        request["id"] = next(self._ids)
-        self._socket.settimeout(patience)
-        self._socket.sendall(json.dumps(request).encode() + b"\n")
-        for line in self._lines:
-            if (reply := json.loads(line)).get("id") == request["id"]:
-                return reply
-        raise EOFError("QEMU has ended")
-
-    def close(self):
-        self._lines.close()
-        self._socket.close()
-
-
 class Machine:
-    def __init__(self, image, folder):
-        """`image` is from build-guest and is never changed. The guest's writes are kept in `folder`."""
-        self.image, self.disk, self.console = image, folder / "disk.qcow2", folder / "console.log"
-        self.accelerator = os.environ.get("MODELINTAKE_VM_ACCEL") or _accelerator(image)
-        self.read_only_disks = []
-        self.plugged = set()
+    def __init__(self, folder):
+        """`folder` holds sockets, so its path must be short."""
+        self.folder = Path(folder)
         self._qemu = None
-        overlay = ["create", "-q", "-f", "qcow2", "-F", "raw", "-b", image / "disk.img", self.disk]
-        subprocess.run([program("qemu-img"), *overlay], check=True)
+        self._channels = {}
 
-    def power_on(self):
-        self._sockets = Path(tempfile.mkdtemp(prefix="vm-"))  # a socket's path must be short
+    def create(self, image):
+        """`image` is from build-guest and is never changed. The guest's writes are kept in its folder."""
+        (self.folder / "image").symlink_to(image)
+        overlay = ["-f", "qcow2", "-F", "raw", "-b", image / "disk.img", self.folder / "disk.qcow2"]
+        subprocess.run([program("qemu-img"), "create", "-q", *overlay], check=True)
+
+    def power_on(self, **sticks):
+        """Start to boot, with these images plugged in under these serials."""
+        image, here = self.folder / "image", self.folder
         options = [
-            *_board(self.image, self.accelerator),
-            *("-m", "3G", "-smp", os.environ.get("MODELINTAKE_VM_CPUS", "1")),
-            *("-append", KERNEL_LINE, "-serial", f"file:{self.console}"),
-            *("-drive", f"file={self.disk},if=virtio,format=qcow2"),
-            *("-qmp", f"unix:{self._sockets}/monitor,server=on,wait=off"),
-            *("-chardev", f"socket,id=agent,path={self._sockets}/agent,server=on,wait=off"),
-            *("-device", "virtio-serial", "-device", "virtserialport,chardev=agent,name=agent"),
-            *("-device", "qemu-xhci,id=usb,p2=8,p3=8"),
+            *_board(image, _accelerator(image)),
+            *("-m", "3G", "-S", "-append", KERNEL_LINE, "-serial", f"file:{here}/console.log"),
+            *("-drive", f"file={here}/disk.qcow2,if=virtio,format=qcow2"),
+            *("-qmp", f"unix:{here}/monitor,server=on,wait=off"),
+            *("-device", "qemu-xhci,id=usb,p2=8,p3=8", "-device", "virtio-serial"),
         ]
-        for disk in self.read_only_disks:
-            options += ["-drive", f"file={disk},if=virtio,format=raw,readonly=on"]
-        self._qemu = subprocess.Popen(options, stdin=subprocess.DEVNULL)
-        self._monitor = Channel(self._sockets / "monitor")
-        self._agent = Channel(self._sockets / "agent")
-        self._control("qmp_capabilities")
+        for name, device in ("agent", "virtserialport"), ("terminal", "virtconsole"):
+            options += ["-chardev", f"socket,id={name},path={here}/{name},server=on,wait=off"]
+            options += ["-device", f"{device},chardev={name},name={name}"]
+        with open(here / "qemu.log", "w") as log:
+            self._qemu = subprocess.Popen(options, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        for serial, stick in sticks.items():
+            self.plug(serial, stick)
+        self._control("cont")
 
     def wait_until_up(self):
         try:
             self.run("systemctl is-system-running --wait", expect=None, seconds=600)
         except (TimeoutError, EOFError) as error:
-            raise AssertionError(self.console.read_text(errors="replace")[-4000:]) from error
+            raise AssertionError((self.folder / "console.log").read_text(errors="replace")[-4000:]) from error
 
     def cut_power(self):
         """Whatever the guest's kernel had not yet written is lost."""
         if self._qemu:
             self._qemu.kill()
             self._qemu.wait()
-            self._qemu = None
-            self.plugged.clear()
-            self._monitor.close()
-            self._agent.close()
-            shutil.rmtree(self._sockets)
+        else:
+            with suppress(EOFError, ConnectionError):
+                self._control("quit")
+        self._qemu = None
+        self.hang_up()
 
-    def run(self, script, expect=0, seconds=300):
+    def hang_up(self):
+        """Each socket takes one caller at a time."""
+        while self._channels:
+            for end in self._channels.popitem()[1]:
+                end.close()
+
+    def run(self, script, expect=0, seconds=600):
         """Run a bash script as root."""
-        reply = self._agent.call(seconds + 60, script=script, seconds=seconds)
+        reply = self._call("agent", seconds + 60, script=script, seconds=seconds)
         done = Done(reply["status"], reply["stdout"], reply["stderr"])
         assert expect in (None, done.status), f"{script}\n[{done.status}]\n{done.stdout}{done.stderr}"
         return done
@@ -107,15 +93,13 @@ class Machine:
 
     def write(self, path, data):
         data = data.encode() if isinstance(data, str) else data
-        self.run(f": > {path}")
-        for start in range(0, len(data), 90_000):  # what fits in one argument
-            self.run(f"echo {base64.b64encode(data[start : start + 90_000]).decode()} | base64 -d >> {path}")
+        self._call("agent", 300, path=path, data=base64.b64encode(data).decode())
 
     def plug(self, serial, image, *, ssd=False, bytes_per_second=0):
         """The stick is writable, so a guest that wrote to it would change `image`."""
         limits = {"bps-read": bytes_per_second}
         self._control("object-add", **{"qom-type": "throttle-group"}, id=f"pace-{serial}", limits=limits)
-        file = {"driver": "raw", "file": {"driver": "file", "filename": str(image)}}
+        file = {"driver": "raw", "file": {"driver": "file", "filename": str(Path(image).resolve())}}
         node = {"node-name": serial, "throttle-group": f"pace-{serial}"}
         self._control("blockdev-add", driver="throttle", file=file, **node)
         port = {"id": serial, "bus": "usb.0", "serial": serial}
@@ -125,20 +109,44 @@ class Machine:
             self._control("qom-set", path=serial, property="attached", value=True)
         else:
             self._control("device_add", driver="usb-storage", drive=serial, removable=True, **port)
-        self.plugged.add(serial)
+
+    def plugged(self):
+        devices = self._control("qom-list", path="/machine/peripheral")
+        return [item["name"] for item in devices if item["type"] in ("child<usb-storage>", "child<usb-uas>")]
+
+    def bytes_read(self, serial):
+        nodes = self._control("query-blockstats")
+        return sum(node["stats"]["rd_bytes"] for node in nodes if node.get("node-name") == serial)
 
     def pull(self, serial):
         self._control("device_del", id=serial)
-        wait_for(lambda: self._attempt("blockdev-del", **{"node-name": serial}))
-        wait_for(lambda: self._attempt("object-del", id=f"pace-{serial}"))
-        self.plugged.remove(serial)
+        wait_for(lambda: "error" not in self._ask("blockdev-del", **{"node-name": serial}))
+        wait_for(lambda: "error" not in self._ask("object-del", id=f"pace-{serial}"))
 
     def _control(self, command, **arguments):
-        reply = self._monitor.call(120, execute=command, arguments=arguments)
+        reply = self._ask(command, **arguments)
         assert "error" not in reply, reply
+        return reply["return"]
 
-    def _attempt(self, command, **arguments):
-        return "error" not in self._monitor.call(120, execute=command, arguments=arguments)
+    def _ask(self, command, **arguments):
+        if "monitor" not in self._channels:
+            self._call("monitor", 120, execute="qmp_capabilities")
+        return self._call("monitor", 120, execute=command, arguments=arguments)
+
+    def _call(self, channel, patience, **request):
+        """Both QEMU's monitor and the guest's agent speak lines of JSON."""
+        if channel not in self._channels:
+            end = socket.socket(socket.AF_UNIX)
+            wait_for(lambda: end.connect_ex(str(self.folder / channel)) == 0, 30)
+            self._channels[channel] = end, end.makefile("rb")
+        end, lines = self._channels[channel]
+        request["id"] = uuid.uuid4().hex
+        end.settimeout(patience)
+        end.sendall(json.dumps(request).encode() + b"\n")
+        for line in lines:
+            if request["id"].encode() in line:  # any other answers a caller who gave up
+                return json.loads(line)
+        raise EOFError(f"QEMU has ended: {(self.folder / 'qemu.log').read_text()}")
 
 
 def _board(image, accelerator):

@@ -28,6 +28,9 @@ class FolderRuntime:
         self._server = self._server or Server(self.url)
         return self._server
 
+    def version(self) -> str:
+        return ""  # what a folder cannot take does not depend on who reads it
+
     def mark_of(self, path: str | Path) -> str:
         """The installed tree that a path lies in."""
         path = Path(os.path.normpath(path))
@@ -50,6 +53,12 @@ def children(folder: Path) -> list[Path]:
         return sorted(folder.iterdir())
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def drop_drafts(folder: Path) -> None:
+    """Remove what `write_durably` leaves when it is killed."""
+    for draft in folder.glob(".tmp-*"):
+        draft.unlink()
 
 
 def make_folder(folder: Path) -> None:

@@ -6,10 +6,12 @@ from pathlib import Path
 from modelintake.core.findings import Finding
 from modelintake.core.model import Format
 from modelintake.core.results import Model
-from modelintake.runtimes.folders import FOREIGN, FolderRuntime, children, make_folder
+from modelintake.runtimes.folders import FOREIGN, FolderRuntime, children, drop_drafts, make_folder
+from modelintake.runtimes.protocol import Unsupported
 from modelintake.system.files import remove_tree, sync_folder, write_durably
 
 _PREFIX = "models--"
+_NAME_CHARS = 96
 _COMMIT_CHARS = 40  # the Hub's client takes only this length for a commit
 
 
@@ -37,6 +39,8 @@ class HubCache(FolderRuntime):
     def add(
         self, alias: str, model: Model, base: Model | None, claim: Callable[[str], None]
     ) -> list[Finding]:
+        if len(alias.rpartition("/")[2]) > _NAME_CHARS or alias.endswith(".git"):
+            raise Unsupported(f"The Hub's client takes no name over {_NAME_CHARS} long or ending in `.git`.")
         self.claim_tree(model, claim)
         repo, revision = self._repo(alias), model.digest[:_COMMIT_CHARS]
         snapshot = repo / "snapshots" / revision
@@ -55,11 +59,11 @@ class HubCache(FolderRuntime):
         repo = self._repo(alias)
         snapshots = children(repo / "snapshots")
         ours = [link for link in snapshots if self.mark_of_link(link) in marks]
-        if not ours:
-            return
-        if ours == snapshots and not children(repo / "blobs"):
+        if marks and ours == snapshots and repo.exists() and not children(repo / "blobs"):
             remove_tree(repo)
             sync_folder(self.folder)
+            return
+        if not ours:
             return
         for ref in children(repo / "refs"):
             if _read_ref(ref) in {link.name for link in ours}:
@@ -67,6 +71,10 @@ class HubCache(FolderRuntime):
         for link in ours:
             link.unlink()
         sync_folder(repo / "snapshots")
+
+    def tidy(self) -> None:
+        for refs in self.folder.glob(f"{_PREFIX}*/refs"):
+            drop_drafts(refs)
 
     def ping(self) -> None:
         """A cache has no server."""

@@ -15,7 +15,7 @@ from modelintake.core.errors import UsageError
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Format
 from modelintake.core.results import Model
-from modelintake.runtimes.folders import FOREIGN, FolderRuntime
+from modelintake.runtimes.folders import FOREIGN, FolderRuntime, drop_drafts
 from modelintake.runtimes.protocol import Down, NotNow, Unsupported
 from modelintake.system.files import decode, read_bounded, sync_folder, write_durably
 from modelintake.trial import parts
@@ -85,6 +85,9 @@ class LlamaCppPython(FolderRuntime):
         if marks and alias not in map(_alias, kept):
             with suppress(Down):
                 self._confirm(alias, served=False)
+
+    def tidy(self) -> None:
+        drop_drafts(self.folder)
 
     def ping(self) -> None:
         self.server.json("GET", "/v1/models", _Listing)

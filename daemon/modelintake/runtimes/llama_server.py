@@ -47,7 +47,8 @@ class LlamaServer(FolderRuntime):
             raise Unsupported(f"Its models folder has no place for a lone {model.inspection.kind}.")
         self.claim_tree(model, claim)
         if not self.intact(alias, model):
-            new = self._workshop() / "new"
+            new = self.folder / _WORKSHOP / "new"
+            self.tidy()
             make_folder(new)
             for name, target in self._links(alias, model).items():
                 (new / name).symlink_to(target)
@@ -55,7 +56,7 @@ class LlamaServer(FolderRuntime):
             with suppress(FileNotFoundError):
                 (self.folder / alias).rename(new.with_name("old"))
             rename_durably(new, self.folder / alias)
-            remove_tree(new.parent)
+            self.tidy()
         self._refresh(alias)
         notes = []
         if len(model.inspection.projectors) > 1:
@@ -66,6 +67,8 @@ class LlamaServer(FolderRuntime):
             notes.append(
                 "llama-server does not use this model's Ollama template, system prompt or parameters."
             )
+        if parts.only_embeds(model):
+            notes.append("llama-server gives this model's vectors only if it was started with `--embeddings`.")
         return [finding("runtime-note", note) for note in notes]
 
     def remove(self, alias: str, marks: Collection[str]) -> None:
@@ -81,12 +84,11 @@ class LlamaServer(FolderRuntime):
             with suppress(Down):  # a server that is not running has nothing loaded
                 self._refresh(alias)
 
+    def tidy(self) -> None:
+        remove_tree(self.folder / _WORKSHOP)
+
     def ping(self) -> None:
         self.server.json("GET", "/models", dict)
-
-    def _workshop(self) -> Path:
-        remove_tree(self.folder / _WORKSHOP)
-        return self.folder / _WORKSHOP
 
     def _links(self, alias: str, model: Model) -> dict[str, str]:
         """The server tells a projector and a first shard by their names, so the names are ours."""

@@ -20,7 +20,7 @@ from modelintake.core.results import Model
 from modelintake.runtimes import gguf_prep
 from modelintake.runtimes.loopback import Server
 from modelintake.runtimes.protocol import Died, NotNow, Unsupported
-from modelintake.system.files import decode
+from modelintake.system.files import decode, remove_tree
 from modelintake.system.root import Root
 from modelintake.trial import parts
 
@@ -45,6 +45,10 @@ class _Step(Struct):
     error: str = ""
 
 
+class _Version(Struct):
+    version: str
+
+
 class _Shown(Struct):
     template: str = ""
     modelfile: str = ""
@@ -60,10 +64,10 @@ class Ollama:
     formats: tuple[Format, ...] = ("safetensors", "gguf")
 
     def __init__(self, root: Root, url: str, spare: int) -> None:
-        self._spare = spare
-        self.root, self.target, self.server = root, url, Server(url)
+        self._spare, self._merging = spare, root.private / "merging"
+        self.target, self.server = url, Server(url)
         self.url: str | None = url
-        self._staging = f"modelintake-staging:{hashlib.sha256(os.fsencode(root.state)).hexdigest()[:12]}"
+        self._staging = f"modelintake-staging:{hashlib.sha256(os.fsencode(root.state)).hexdigest()[:12]}-"
 
     def alias(self, name: str) -> str:
         namespace, model, variant = names.split(name)
@@ -75,7 +79,7 @@ class Ollama:
         return f"{namespace.replace('.', '_')}/{model}:{tag}"
 
     def holdings(self) -> dict[str, str]:
-        return {name: mark for name, mark in self._listing().items() if name.lower() != self._staging}
+        return {name: mark for name, mark in self._listing().items() if not name.startswith(self._staging)}
 
     def intact(self, alias: str, model: Model) -> bool:
         return True
@@ -93,16 +97,18 @@ class Ollama:
         request = {"files": self._send_model(whole, notes), **_settings(whole), **_settings(model)}
         if base:
             request["adapters"] = self._send_model(model, notes)
+        # One name for each model, because Ollama goes on building for a caller that has been killed.
+        draft = self._staging + model.digest[:12] + whole.digest[:12]
         try:
-            self._create(request, _size(model) + (_size(base) if base else 0))
-            shown = self.server.json("POST", "/api/show", _Shown, {"model": self._staging})
-            if not (mark := self._listing().get(self._staging)):
+            self._create(draft, request, _size(model) + (_size(base) if base else 0))
+            shown = self.server.json("POST", "/api/show", _Shown, {"model": draft})
+            if not (mark := self._listing().get(draft)):
                 raise self.server.strange("/api/tags", "the new model is not listed")
             claim(mark)
-            self._expect("POST", "/api/copy", {"source": self._staging, "destination": alias}, 200)
+            self._expect("POST", "/api/copy", {"source": draft, "destination": alias}, 200)
         finally:
-            with suppress(NotNow):  # the next `add` or `remove` clears it
-                self._delete(self._staging)
+            with suppress(NotNow):  # `tidy` gets it later
+                self._delete(draft)
         if (
             whole.inspection.templates
             and shown.template == _BARE_TEMPLATE
@@ -113,8 +119,17 @@ class Ollama:
 
     def remove(self, alias: str, marks: Collection[str]) -> None:
         for name, mark in self._listing().items():
-            if name == self._staging or (name.lower() == alias.lower() and mark in marks):
+            if name.lower() == alias.lower() and mark in marks:
                 self._delete(name)
+
+    def tidy(self) -> None:
+        remove_tree(self._merging)
+        for name in self._listing():
+            if name.startswith(self._staging):
+                self._delete(name)
+
+    def version(self) -> str:
+        return self.server.json("GET", "/api/version", _Version).version
 
     def ping(self) -> None:
         self._listing()
@@ -147,7 +162,7 @@ class Ollama:
         if len(shards) == 1:
             files = {"model.gguf": self._upload(blobs[shards[0]])}
         else:
-            with gguf_prep.merged(model, self.root.private / "merging", self._spare) as (path, sha256):
+            with gguf_prep.merged(model, self._merging, self._spare) as (path, sha256):
                 files = {"model.gguf": self._upload(_Blob(path, sha256))}
             notes.append(
                 f"Ollama serves the shards merged into one file, which was inspected: SHA-256 {sha256}."
@@ -172,8 +187,8 @@ class Ollama:
                 raise NotNow(f"{blob.path} no longer has its hash.", "Run `modelintake verify`.")
         return f"sha256:{blob.sha256}"
 
-    def _create(self, request: dict[str, object], size: int) -> None:
-        reply = self.server.call("POST", "/api/create", {"model": self._staging, **request}, size=size)
+    def _create(self, name: str, request: dict[str, object], size: int) -> None:
+        reply = self.server.call("POST", "/api/create", {"model": name, **request}, size=size)
         steps = [self.server.parse("/api/create", line, _Step) for line in reply.body.splitlines() if line]
         if error := next((step.error for step in steps if step.error), None):  # it comes with HTTP 200
             if any(fault in error.lower() for fault in _MACHINE_FAULTS):

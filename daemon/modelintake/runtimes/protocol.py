@@ -57,5 +57,11 @@ class Runtime(Protocol):
     def remove(self, alias: str, marks: Collection[str]) -> None:
         """Take out what bears one of these marks, and leave anything else."""
 
+    def tidy(self) -> None:
+        """Clear away what an `add` that was killed left half made."""
+
+    def version(self) -> str:
+        """Changes with an upgrade, after which the runtime may take a model that it turned down."""
+
     def ping(self) -> None:
         """Raise `NotNow` unless the server at `url` answers."""

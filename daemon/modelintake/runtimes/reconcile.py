@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -46,6 +47,7 @@ class _Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
     marks: tuple[str, ...] = ()  # ours under the alias: one, or the old and the new during a change
     base: str | None = None  # the digest of the model that an adapter was applied to
     url: str | None = None  # so that the server can be told even after it has left the policy
+    version: str = ""  # of the runtime that turned the model down
     deaths: int = 0  # times that the runtime went away while it took this model
 
 
@@ -133,6 +135,12 @@ class _Station:
         self.rules: list[RuntimePolicy] = []
         self.rows: dict[str, Registration] = {}
 
+    @cached_property
+    def _version(self) -> str:
+        with suppress(*_SETBACKS):
+            return self.runtime.version()
+        return ""
+
     def wants(self, model: Model) -> bool:
         form = model.inspection.format
         return form in self.runtime.formats and any(
@@ -161,6 +169,8 @@ class _Station:
         )
 
     def remove_unwanted(self, installed: Sequence[Model]) -> None:
+        with suppress(*_SETBACKS):
+            self.runtime.tidy()
         wanted = {model.name for model in installed if self.wants(model)}
         for row in [row for row in self.rows.values() if row.name not in wanted]:
             pulse.beat()
@@ -191,8 +201,10 @@ class _Station:
         receipt = _receipt(row)
         if (row.digest, receipt.base, receipt.url) != (model.digest, base and base.digest, self.runtime.url):
             return False
-        if row.state == "unsupported" or held is None:  # a runtime that is merely down has lost nothing
+        if held is None:  # a runtime that is merely down has lost nothing
             return True
+        if row.state == "unsupported":
+            return self._version in ("", receipt.version)
         return held.get(row.alias.lower()) in receipt.marks and self.runtime.intact(row.alias, model)
 
     def _register(self, model: Model, base: Model | None) -> None:
@@ -221,7 +233,8 @@ class _Station:
                 if not isinstance(error, Unsupported):
                     raise
                 why = finding("runtime-unsupported", f"{runtime.kind} cannot take this model. {error}")
-                self._put(replace(self.rows[name], state="unsupported", findings=(why,)))
+                refused = replace(self.rows[name], state="unsupported", findings=(why,))
+                self._put(_with_receipt(refused, version=self._version, deaths=0))
                 return
         except _SETBACKS as error:
             self._put(replace(self.rows[name], findings=(self._setback(error),)))
@@ -264,16 +277,11 @@ class _Station:
             self.rows[row.name] = row
 
     def _setback(self, error: Exception, removing: Registration | None = None) -> Finding:
-        fix = (
-            error.fix
-            if isinstance(error, NotNow)
-            else error.finding.fix
-            if isinstance(error, Failure)
-            else None
-        )
-        if isinstance(error, OSError):
-            fix = (
-                f"Check that the service user can write to {self.runtime.target}, and that the disk has room."
-            )
+        if isinstance(error, NotNow):
+            fix = error.fix
+        elif isinstance(error, Failure):
+            fix = error.finding.fix
+        else:
+            fix = f"Check that the service user can write to {self.runtime.target}, and that there is room."
         what = f"{removing.alias} is not yet out of" if removing else "Not yet registered with"
         return finding("registration-pending", f"{what} {self.runtime.kind}. {error}", fix=fix)
