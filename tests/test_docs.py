@@ -46,7 +46,8 @@ def test_links_policies_and_commands_are_real(page):
             if word.startswith("--") and word != "--help":
                 assert any(word.partition("=")[0] in option.opts for option in command.params), line
             elif isinstance(command, click.Group) and not word.startswith("-"):
-                assert (command := command.get_command(click.Context(command), word)), line
+                command = command.get_command(click.Context(command), word)
+                assert command, line
 
 
 def test_the_readme_lists_every_page():

@@ -74,8 +74,7 @@ class Examiner:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def examine(self, copy: Copy, source: Source, trust: Trust, *, late: bool = False) -> Facts:
-        """`late` evidence came after the model: it can vouch for it, never condemn it."""
+    def examine(self, copy: Copy, source: Source, trust: Trust) -> Facts:
         staged, folder = copy.staged, str(copy.folder)
         seconds = seconds_for(sum(file.size for file in staged.files))
         inspection, vouching, findings = Inspection(), Vouching(), []
@@ -84,9 +83,7 @@ class Examiner:
             inspection = _checked(self._inspector.call("inspect", request, Inspection, seconds), staged)
             if any(file.role is Role.EVIDENCE or file.claimed for file in staged.files):
                 scratch = str(self._scratch)
-                question = VouchRequest(
-                    folder, staged, inspection.uses, trust, scratch, late, inspection.findings
-                )
+                question = VouchRequest(folder, staged, inspection.uses, trust, scratch, inspection.findings)
                 vouching = self._voucher.call("vouch", question, Vouching, seconds)
         except Refusal as refusal:
             findings.append(refusal.finding)
@@ -152,11 +149,11 @@ def examine_candidate(
             yield Examined(replace(facts, given_name=name), copy)
 
 
-def examine_again(earlier: Examined, trust: Trust, work: Path, *, late: bool = False) -> Examined:
+def examine_again(earlier: Examined, trust: Trust, work: Path) -> Examined:
     """Examine files that were staged before, with today's code and trust."""
     facts, copy = earlier
     with Examiner(copy.folder, work) as examiner:
-        fresh = examiner.examine(copy, facts.source, trust, late=late)
+        fresh = examiner.examine(copy, facts.source, trust)
     return Examined(replace(fresh, given_name=facts.given_name, original=facts.original), copy)
 
 

@@ -56,7 +56,9 @@ def test_no_proxy_is_used_and_no_redirect_followed(monkeypatch):
     assert not other_asked
 
 
-@pytest.mark.parametrize("reply", [b"", b"SSH-2.0-\x1b[2J\r\n", ok(b"<html>"), ok(b"[" * 900), ok(b" " * 2000)])
+@pytest.mark.parametrize(
+    "reply", [b"", b"SSH-2.0-\x1b[2J\r\n", ok(b"<html>"), ok(b"[" * 900), ok(b" " * 2000)]
+)
 def test_another_program_on_the_port_leaves_the_model_pending(depot, monkeypatch, reply):
     monkeypatch.setattr(limits, "RUNTIME_REPLY_BYTES", 1000)
     depot.gguf()

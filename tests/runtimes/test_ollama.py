@@ -134,9 +134,13 @@ def test_a_file_that_would_kill_the_server_is_kept_from_it_even_with_no_trial(de
     assert not ollama.models()
 
 
-@pytest.mark.parametrize(("template", "noted"), [(tiny.TEMPLATE, False), ("{{ messages | tojson }}" * 30, True)])
+@pytest.mark.parametrize(
+    ("template", "noted"), [(tiny.TEMPLATE, False), ("{{ messages | tojson }}" * 30, True)]
+)
 def test_a_chat_template_that_it_drops_is_noted(depot, template, noted):
-    depot.install("acme/tiny", lambda folder: tiny.gguf(folder / "t.gguf", template=template), templates=TEMPLATES)
+    depot.install(
+        "acme/tiny", lambda folder: tiny.gguf(folder / "t.gguf", template=template), templates=TEMPLATES
+    )
     depot.reconcile()
     assert ("bare prompts" in depot.said("ollama")) == noted
 

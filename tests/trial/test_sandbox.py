@@ -67,9 +67,15 @@ def targets(place):
         *((what, "{parent}") for what in ("signal", "signal by handle", "read environment")),
         *(
             (what, "{place}/model/weights")
-            for what in "append,truncate,truncate by open,map and write,chmod,chmod when open,touch".split(
-                ","
-            )
+            for what in [
+                "append",
+                "truncate",
+                "truncate by open",
+                "map and write",
+                "chmod",
+                "chmod when open",
+                "touch",
+            ]
         ),
         *((what, "{place}/model/weights") for what in ("link", "move", "unlink")),
         *((what, "x") for what in ("fork", "shared memory", "stack memory", "memory file", "set a limit")),

@@ -61,7 +61,7 @@ def _once(desk: Desk, as_json: bool) -> int:
     daemon, results = Daemon(desk, ()), []
     with daemon.running():
         daemon.turn()
-        results = DropWatcher(once=True).drain(desk)
+        results = DropWatcher().drain(desk)
     if as_json:
         emit(results=results)
     return exit_code(results) if results else 0

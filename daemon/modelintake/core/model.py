@@ -49,6 +49,14 @@ class StagedFile(Struct, frozen=True):
     blob: str | None = None  # its name in the staging folder, made by us
     pieces: tuple[Piece, ...] = ()  # what it was joined from, in order
     claimed: str | None = None  # the digest that its layout gives it: `sha256:HEX` or `git:HEX`
+    late: bool = False  # evidence that came after the model: it can vouch for it, never condemn it
+
+
+class Archive(Struct, frozen=True):
+    """What a model was unpacked from. A SHA-256 of this stands for every file in it."""
+
+    origin: str
+    sha256: str
 
 
 class Staged(Struct, frozen=True):
@@ -57,10 +65,9 @@ class Staged(Struct, frozen=True):
     name: str  # a valid model name, from the layout, the folder or the file
     origin: str  # its folder or main file, from the delivery's top
     files: tuple[StagedFile, ...]
-    findings: tuple[
-        Finding, ...
-    ] = ()  # what finding and staging saw; holds a `set-aside` for each ASIDE file
+    findings: tuple[Finding, ...] = ()  # what finding and staging saw
     variant: str | None = None  # set where one folder holds several quantisations; part of `name` too
+    archive: Archive | None = None
 
 
 class ValueScan(Struct, frozen=True):

@@ -1,5 +1,7 @@
 """What the judge asks of its confined children. Kept here so that asking imports no parser."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from modelintake.core.evidence import Trust
@@ -19,7 +21,6 @@ class VouchRequest(Struct, frozen=True):
     uses: dict[str, Use]
     trust: Trust
     scratch: str
-    by_digest_only: bool = False  # for evidence that came late, which can vouch and never condemn
     seen: tuple[Finding, ...] = ()  # what inspection found
 
 
@@ -33,3 +34,20 @@ class Stripped(Struct, frozen=True):
     changed: dict[str, str] = {}  # for each path, the name of its new content in `out`
     dropped: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+
+
+class UnpackRequest(Struct, frozen=True):
+    archive: str
+    out: str
+    room: int
+
+
+MemberKind = Literal["file", "folder", "link", "twin", "special"]  # a twin is a hard link
+
+
+class Member(Struct, frozen=True, array_like=True):
+    """One entry of an archive. A file's bytes are in `out`, under its place in the list."""
+
+    path: str
+    kind: MemberKind
+    target: str

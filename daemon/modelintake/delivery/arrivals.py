@@ -1,6 +1,7 @@
 """What lies in a drop folder, how long each entry has been still, and which entries are one delivery."""
 
 import hashlib
+import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -11,12 +12,14 @@ from typing import NamedTuple
 
 from modelintake.core import limits
 from modelintake.delivery import naming
+from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.listing import Part
 from modelintake.delivery.source import FolderTree, Tree
 from modelintake.policy.schema import Drop
 from modelintake.provenance import checksums
 from modelintake.system import pulse
 
+_GLANCE_BYTES = 256
 # What `cp -r SOMETHING/* drop/` makes of a Hub cache, an Ollama store or a download's records.
 _STORE_PART = re.compile(r"\.cache|\.no_exist|blobs|manifests|refs|snapshots|trees")
 
@@ -100,9 +103,28 @@ def walk(tree: Tree, top: Part) -> list[Part]:
     return list(islice(_walk(tree, top), limits.DELIVERY_FILES + 2))
 
 
+def key(name: str) -> str:
+    """Stands for an entry, and gives away no name."""
+    return hashlib.blake2b(ascii(name).encode(), digest_size=12).hexdigest()
+
+
+def ends_in_zeros(tree: Tree, candidate: Candidate) -> str | None:
+    """Weights that have their full length and not yet their data, as a copy over SMB leaves them."""
+    for path, file, _ in candidate.members.values():
+        last = file.parts[-1]
+        if file.kind and last.entry.size >= limits.ZERO_TAIL_BYTES:
+            with suppress(OSError), open(tree.open(last.path), "rb", buffering=0) as stream:
+                for size in (_GLANCE_BYTES, limits.ZERO_TAIL_BYTES):
+                    if os.pread(stream.fileno(), size, last.entry.size - size).strip(b"\0"):
+                        break
+                else:
+                    return path
+    return None
+
+
 def mark(part: Part) -> str:
     """Stands for one file in one state, and gives away no name."""
-    return hashlib.blake2b(ascii(_state(part)).encode(), digest_size=12).hexdigest()
+    return key(ascii(_state(part)))
 
 
 def _walk(tree: Tree, part: Part) -> Iterator[Part]:

@@ -40,6 +40,16 @@ class Candidate:
         return sum(member.file.size for member in self.members.values())
 
     @property
+    def parts(self) -> list[Part]:
+        """The regular files that hold its bytes."""
+        return [part for member in self.members.values() for part in member.file.parts]
+
+    @property
+    def paths(self) -> set[str]:
+        """Every name in the delivery that it is made of."""
+        return self.origins | {part.path for part in self.parts}
+
+    @property
     def is_refused(self) -> bool:
         return any(item.effect is Effect.REFUSE for item in self.findings)
 

@@ -35,6 +35,10 @@ class Memory:
             self._saved = path.read_bytes()
             self.folders = msgspec.json.decode(self._saved, type=dict[str, dict[str, Dealt]])
 
+    def of(self, folder: Path) -> dict[str, Dealt]:
+        """By the key of each entry."""
+        return self.folders.setdefault(naming.unicode(str(folder)), {})
+
     def save(self) -> None:
         folders = {path: {k: v for k, v in dealt.items() if v.seen} for path, dealt in self.folders.items()}
         data = msgspec.json.encode({path: dealt for path, dealt in folders.items() if dealt})
@@ -55,7 +59,7 @@ def removable(
         if origin in safe or (emptied and origin == candidate.origin):
             yield from member.file.parts
     yield from candidate.spent
-    # A Hub cache whose links became files has everything twice. A blob goes with a file that matches its name.
+    # A Hub cache whose links became files has everything twice. A blob goes with the file that matches it.
     if not any(item.code == "checksum-mismatch" for result in results for item in result.findings):
         claims = {f.claimed: f.size for copy in copies for f in copy.staged.files if f.origin in safe}
         for folder in candidate.folder.upwards():

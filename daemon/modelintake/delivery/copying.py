@@ -137,7 +137,7 @@ class _Copier:
 
     @contextmanager
     def _target(self, job: Job) -> Iterator[int | None]:
-        descriptor = os.open(job.target, os.O_RDWR if job.in_place else _NEW_FILE, 0o600)
+        descriptor = os.open(job.target, os.O_RDONLY if job.in_place else _NEW_FILE, 0o600)
         try:
             yield None if job.in_place else descriptor
             if self._durable:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 
 import msgspec
@@ -15,6 +16,7 @@ from modelintake.core.model import Role
 from modelintake.delivery import naming
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.listing import File, Folder, Listing
+from modelintake.delivery.source import Tree
 from modelintake.formats import kinds
 from modelintake.system.files import decode
 
@@ -95,6 +97,18 @@ def is_evidence(listing: Listing, folder: Folder, file: File) -> bool:
         return True
     head = listing.peek(file)
     return any(mark in head for mark in _SIGNED) or "sigstore" in file.name
+
+
+def on_its_own(tree: Tree, paths: Collection[str]) -> Candidate:
+    """The checksums and signatures among these files, which came with no model."""
+    listing = Listing(tree, keep_all=True)
+    candidate = Candidate("evidence", "", listing.top)
+    for folder in listing.top.walk():
+        for file in folder.files.values():
+            readable = not file.fault and file.size <= limits.CHECKSUM_FILE_BYTES
+            if file.origin in paths and readable and is_evidence(listing, folder, file):
+                candidate.put(naming.unicode(file.origin), file, Role.EVIDENCE)
+    return candidate
 
 
 class Gatherer:

@@ -7,7 +7,8 @@ from modelintake.core import limits, names
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Role
 from modelintake.core.text import plural
-from modelintake.delivery import evidence, naming, shapes
+from modelintake.delivery import evidence, naming, shapes, surroundings
+from modelintake.delivery.archives import with_models
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.layouts import (
     Layout,
@@ -37,6 +38,7 @@ class Found(NamedTuple):
     unrelated: int
     notices: tuple[Finding, ...]
     fingerprint: str  # of the names, sizes and times of the candidates' files
+    awaits_weights: bool = False  # there are a model's small files, and no model
 
 
 def find(tree: Tree, *, keep_all: bool, archives: bool = True) -> Found:
@@ -49,12 +51,11 @@ def find(tree: Tree, *, keep_all: bool, archives: bool = True) -> Found:
     _search(listing, pieces.find)
     shapes.identify(listing)
     candidates = _in_focus(candidates + _search(listing, *_MODELS), tree.focus)
-    if any(candidate.is_archive for candidate in candidates):
-        from modelintake.delivery.archives import with_models
-
-        candidates = (
-            with_models(tree, candidates) if archives else [c for c in candidates if not c.is_archive]
-        )
+    if not archives:
+        candidates = [candidate for candidate in candidates if not candidate.is_archive]
+    elif any(candidate.is_archive for candidate in candidates):
+        candidates = with_models(tree, candidates, keep_all=keep_all)
+    awaits_weights = keep_all and not candidates and any(map(surroundings.is_inert, files))
     if not candidates and keep_all and archives:
         candidates = _strays(listing)
     notices = listing.notices
@@ -69,7 +70,7 @@ def find(tree: Tree, *, keep_all: bool, archives: bool = True) -> Found:
     if not candidates and not notices:
         notices.append(_no_model(listing))
     candidates.sort(key=lambda candidate: candidate.origin)
-    return Found(tuple(candidates), unrelated, tuple(notices), _fingerprint(candidates))
+    return Found(tuple(candidates), unrelated, tuple(notices), _fingerprint(candidates), awaits_weights)
 
 
 def _search(listing: Listing, *layouts: Layout) -> list[Candidate]:
@@ -77,14 +78,9 @@ def _search(listing: Listing, *layouts: Layout) -> list[Candidate]:
 
 
 def _in_focus(candidates: list[Candidate], focus: str | None) -> list[Candidate]:
-    def paths(candidate: Candidate) -> set[str]:
-        return candidate.origins | {
-            p.path for member in candidate.members.values() for p in member.file.parts
-        }
-
     if focus is None:
         return candidates
-    return [c for c in candidates if any(f"{path}/".startswith(f"{focus}/") for path in paths(c))]
+    return [c for c in candidates if any(f"{path}/".startswith(f"{focus}/") for path in c.paths)]
 
 
 def _strays(listing: Listing) -> list[Candidate]:
@@ -102,7 +98,7 @@ def _strays(listing: Listing) -> list[Candidate]:
 
 
 def _check_count(candidate: Candidate) -> None:
-    count = sum(len(member.file.parts) for member in candidate.members.values())
+    count = len(candidate.parts)
     if count > limits.MODEL_FILES:
         message = f"The model has {count:,} files, and at most {limits.MODEL_FILES:,} are taken."
         candidate.findings = [finding("over-limit", message)]
@@ -125,10 +121,7 @@ def _no_model(listing: Listing) -> Finding:
 
 def _fingerprint(candidates: list[Candidate]) -> str:
     facts = [
-        (candidate.origin, sorted(candidate.origins))
-        + tuple(
-            (p.path, p.entry.size, p.entry.mtime_ns) for m in candidate.members.values() for p in m.file.parts
-        )
-        for candidate in candidates
+        (c.origin, sorted(c.origins), [(p.path, p.entry.size, p.entry.mtime_ns) for p in c.parts])
+        for c in candidates
     ]
     return hashlib.sha256(ascii(facts).encode()).hexdigest()

@@ -235,6 +235,8 @@ class Listing:
 
 def is_unchanged(descriptor: int, listed: Entry) -> bool:
     """Inode numbers are left out, because FAT makes them up anew whenever it has forgotten a file."""
+    if listed.fixed:
+        return True
     now = os.fstat(descriptor)
     if (now.st_size, now.st_mtime_ns, now.st_nlink) != (listed.size, listed.mtime_ns, listed.links):
         return False

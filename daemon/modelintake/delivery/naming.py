@@ -40,6 +40,16 @@ GENERIC = _pattern(
     r"(?:(?:adapter|(?:diffusion_)?pytorch|open_clip(?:_pytorch)?|tf|flax|rust|openvino|ggml)[_-])?model"
     r"(?:[._-](?:fp16|bf16|fp32|f16|f32|q\d\w*))?|consolidated(?:\.\d+)?|weights|training_args"
 )
+MODEL_WORD = _pattern(r"model|weights|ggml|lora|training_args|optimizer")
+# Endings that firmware, game saves and much else have too.
+AMBIGUOUS = frozenset({"bin", "pb", "ot", "th", "engine", "pth"})
+# Sub-folders that are parts of a model.
+PART = re.compile(
+    r"\d+_[A-Z]\w+|additional_chat_templates|unet|vae|transformer|scheduler|feature_extractor"
+    r"|(?:(?:text|image|vision|audio|speech|qformer|prior|char)_)?(?:tokenizer|processor|encoder|decoder)(?:_\d)?"
+)
+# Sub-folders in which repos keep the same weights in other formats, or code.
+ANNEX = _pattern(r"original|onnx.*|openvino|coreml|tflite|tf|flax|metal|saved_model|inference|__pycache__")
 _UNFINISHED = _pattern(
     r"(.+)\.(?:incomplete|part|partial|crdownload|download|filepart|opdownload|tmp)|incomplete-(.+)"
     r"|\.(.+\.(?:gguf|safetensors))\.[a-z0-9]{6}"  # rsync's temporary name

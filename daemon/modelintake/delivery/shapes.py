@@ -12,9 +12,6 @@ from modelintake.formats.kinds import Kind
 
 _SMALLEST_WEIGHTS = 64
 _TELLING = re.compile(r"\.(?:gguf|safetensors|zip|tar|tgz|tzst|txz|tbz2)", re.IGNORECASE)
-_MODEL_WORD = re.compile(r"model|weights|ggml|lora|training_args|optimizer", re.IGNORECASE)
-# Endings that firmware, game saves and much else have too.
-_AMBIGUOUS = frozenset({"bin", "pb", "ot", "th", "engine", "pth"})
 _MODELSCOPE = frozenset({".msc", ".mdl", ".mv"})
 # One byte or two is too little to call an unnamed file a model by.
 _SURE = kinds.WEIGHTS | {Kind.TORCH_ZIP, Kind.KERAS, Kind.GGML, Kind.LLAMAFILE, Kind.TFLITE, Kind.PICKLE}
@@ -70,8 +67,8 @@ def _by_name(listing: Listing, folder: Folder, file: File) -> None:
         elif naming.WRAPPED.fullmatch(name):
             kind = seen if seen in kinds.ARCHIVES - {Kind.ZIP} else Kind.UNKNOWN
         elif kinds.is_refused_weights_name(name):
-            in_model = "config.json" in folder.files or _MODEL_WORD.search(name)
-            if in_model or seen is Kind.LFS_POINTER or naming.ending(name) not in _AMBIGUOUS:
+            in_model = "config.json" in folder.files or naming.MODEL_WORD.search(name)
+            if in_model or seen is Kind.LFS_POINTER or naming.ending(name) not in naming.AMBIGUOUS:
                 kind = Kind.PICKLE if kinds.is_pickle_name(name) else Kind.UNKNOWN
         elif seen is Kind.HTML and (kind := kinds.weights_name(name.rpartition(".")[0])):
             name = name.rpartition(".")[0]  # a browser adds `.html` to a page that it saves

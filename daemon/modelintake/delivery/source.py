@@ -37,6 +37,7 @@ class Entry(NamedTuple):
     links: int = 1  # hard links
     foreign: bool = False  # not its folder's owner's, and not readable by all
     target: str = ""  # what a link says
+    fixed: bool = False  # it lies in our own staging, where nothing else can change it
 
 
 class Tree(Protocol):
@@ -74,7 +75,7 @@ class FolderTree:
             self._identity = os.stat(self.top)
         except OSError as error:
             raise UsageError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
-        self.name = name or self.top.name
+        self.name = self.top.name if name is None else name
         self._alive = alive
         self._only = only
 

@@ -8,11 +8,6 @@ from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.listing import Fault, File, Folder, Listing
 from modelintake.formats import kinds
 
-# Sub-folders in which repos keep the same weights in other formats, or code.
-_ANNEX = re.compile(
-    r"original|onnx.*|openvino|coreml|tflite|tf|flax|metal|saved_model|inference|__pycache__", re.IGNORECASE
-)
-
 
 def title(folder: Folder) -> str:
     """What a folder calls the model in it. `checkpoint-500` or `main` needs its parent to mean anything."""
@@ -107,7 +102,7 @@ def add_annexes(candidate: Candidate, folder: Folder, listing: Listing, *, only_
     refused = any(map(shapes.is_refused, files))
     in_own_folder = candidate.folder.parent is not None or listing.keep_all
     annex = not only_listed and bool(
-        _ANNEX.fullmatch(folder.name)
+        naming.ANNEX.fullmatch(folder.name)
         or (in_own_folder and not has_config(folder) and all(is_tidy(f, listing) for f in folder.walk()))
     )
     for inner in folder.walk():

@@ -189,7 +189,9 @@ class Signatures:
         home = self._copy.home
         for start in dict.fromkeys([folder, home, posixpath.dirname(home)] if self._late else [folder]):
             result = Comparison(self._copy, entries, start, source or file.path, attestation.key.signer).run()
-            if not result.concerns or (self._late and (result.findings or result.mismatches)):
+            if not result.concerns or (
+                self._late and (result.findings or result.mismatches or not result.covers)
+            ):
                 continue
             self.findings += result.findings
             self.mismatches |= result.mismatches

@@ -35,6 +35,12 @@ class Comparison:
         self.concerns = False  # whether the list names any of this model's files
 
     def run(self) -> "Comparison":
+        if entries := self._listed.get(self._copy.archive or ""):
+            self.concerns = True
+            self.mismatches = self._copy.archive_mismatch(entries, self._source)
+            if not self.mismatches and any(item.algorithm == "sha256" and not item.span for item in entries):
+                self.covers = [file.path for file in self._copy.installed]
+            return self
         self._read_package()
         for file in self._copy.staged.files:
             if file.path in self._copy.uses:

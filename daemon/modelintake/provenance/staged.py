@@ -87,6 +87,7 @@ class StagedCopy:
         self.evidence = [file for file in staged.files if file.role is Role.EVIDENCE and file.blob]
         self.parts = {part.place: part for file in staged.files for part in (*pieces(file), whole(file))}
         self.home = self._home()
+        self.archive = normal(staged.archive.origin) if staged.archive else None
         self._seen = {(item.file, item.code) for item in (*staged.findings, *seen)}
         self._digests: dict[tuple[str | None, str, int, int], str] = {}
 
@@ -170,6 +171,17 @@ class StagedCopy:
             figures = f", which gives {entry.algorithm} {entry.digest}; the copy has {found}" if found else ""
             message, fix = f"{what} differs from {source}{figures}", None
         return [finding("checksum-mismatch", message, file=path, fix=fix), *notes]
+
+    def archive_mismatch(self, entries: Sequence[Entry], source: str) -> dict[str, list[Finding]]:
+        """By path. The archive is not kept, so only its SHA-256 can be compared."""
+        archive = self.staged.archive
+        if not archive or all(
+            e.algorithm != "sha256" or e.span or e.digest == archive.sha256 for e in entries
+        ):
+            return {}
+        message = f"the archive differs from {source}; the copy has sha256 {archive.sha256}"
+        found = [finding("checksum-mismatch", message, file=posixpath.basename(archive.origin))]
+        return {file.path: found for file in self.installed}
 
     def is_cut_short(self, file: StagedFile) -> bool:
         return (file.path, "incomplete") in self._seen or (file.path, "not-downloaded") in self._seen

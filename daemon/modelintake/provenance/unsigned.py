@@ -43,6 +43,8 @@ class Checksums:
         self._by_sha256: dict[str | None, list[StagedFile]] = defaultdict(list)
         for file in copy.installed:
             self._by_sha256[file.sha256].append(file)
+        if copy.staged.archive:
+            self._by_sha256[copy.staged.archive.sha256] = copy.installed
         self._matched: set[str] = set()  # places
         self._weak: dict[str, str] = {}  # by path, the checksum file that matched it too weakly to count
         self._notes: list[Finding] = []
@@ -111,7 +113,11 @@ class Checksums:
             entries = [item for item in entries if item.algorithm != "sha1"]
         if stem and len(entries) == 1 and entries[0].name is None:
             named = normal(posixpath.join(folder, stem))
-            places = [named] if named in self._parts else [place_of(subject) for subject in subjects]
+            places = (
+                [named]
+                if named in (*self._parts, self._copy.archive)
+                else [place_of(subject) for subject in subjects]
+            )
             if len(places) == 1:
                 entries = [entries[0]._replace(name=posixpath.basename(places[0]))]
         self.read_entries(file, entries, folder, condemn=file.role is Role.EVIDENCE)
@@ -142,6 +148,9 @@ class Checksums:
             part = self._named(folder, name) or self._named(folder, inside(prefix, name) or "")
             if part and (condemn or self._copy.matches(part, item)):
                 self._check(part, item, source.path, vouch=vouch)
+                self.used.add(source.path)
+            if condemn and not self._anywhere and normal(posixpath.join(folder, name)) == self._copy.archive:
+                self.mismatches |= self._copy.archive_mismatch([item], source.path)
                 self.used.add(source.path)
             if not item.span:
                 strays[item.algorithm].add(item.digest)

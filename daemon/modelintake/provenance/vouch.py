@@ -3,11 +3,13 @@
 import posixpath
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from modelintake.core import limits
 from modelintake.core.errors import Refusal
 from modelintake.core.evidence import PACKAGE_FILE, Package, Vouching
 from modelintake.core.findings import Finding, finding, tidy
-from modelintake.core.model import Role, StagedFile, Use
+from modelintake.core.model import Role, Staged, StagedFile, Use
 from modelintake.core.tasks import VouchRequest
 from modelintake.provenance.package import read_package
 from modelintake.provenance.signatures import CLEAR_SIGNED, Signatures, kind_of
@@ -18,11 +20,27 @@ _NOTE_ENDINGS = (".txt", ".md", ".csv", ".json")
 
 
 def vouch(request: VouchRequest) -> Vouching:
-    copy = StagedCopy(Path(request.folder), request.staged, request.uses, request.seen)
+    staged = request.staged
+    in_time = replace(staged, files=tuple(file for file in staged.files if not file.late))
+    first = _weigh(request, in_time, late=False)
+    if in_time == staged:
+        return first
+    # What came late adds to what vouches for the model, and its findings do not count.
+    second = _weigh(request, staged, late=True)
+    known = {(signature.file, signature.key) for signature in first.signatures}
+    return replace(
+        first,
+        checksummed=tuple(sorted({*first.checksummed, *second.checksummed})),
+        signatures=first.signatures + tuple(s for s in second.signatures if (s.file, s.key) not in known),
+        used=tuple(dict.fromkeys(first.used + second.used)),
+    )
+
+
+def _weigh(request: VouchRequest, staged: Staged, *, late: bool) -> Vouching:
+    copy = StagedCopy(Path(request.folder), staged, request.uses, request.seen)
     if len(copy.evidence) > limits.EVIDENCE_FILES:
         message = f"more than {limits.EVIDENCE_FILES:,} checksum and signature files came with the model"
         return Vouching((finding("over-limit", message),))
-    late = request.by_digest_only
     kinds = {file: kind_of(copy, file) for file in copy.evidence if name_of(file) != PACKAGE_FILE}
 
     # 1. Checksums, whether or not anybody signed them.
@@ -39,14 +57,14 @@ def vouch(request: VouchRequest) -> Vouching:
     # 3. The package's manifest, as it came.
     findings = [*sums.notes(), *signatures.findings]
     used = sums.used | signatures.used
-    package = _package(copy, findings, used)
+    package = _package(copy, findings, used, verified=bool(signatures.verified))
 
     # 4. One account of each file that differs. A signer's says most.
     mismatches = sums.mismatches | signatures.mismatches
     findings += [item for account in mismatches.values() for item in account]
     signed = {path for signature in signatures.verified for path in signature.covers}
     return Vouching(
-        findings=() if late else tidy(findings),
+        findings=tidy(findings),
         checksummed=tuple(sorted((sums.matched() | signed) - set(mismatches))),
         signatures=tuple(signatures.verified),
         package=package,
@@ -66,9 +84,9 @@ def _notes(copy: StagedCopy) -> list[StagedFile]:
     ]
 
 
-def _package(copy: StagedCopy, findings: list[Finding], used: set[str]) -> Package | None:
+def _package(copy: StagedCopy, findings: list[Finding], used: set[str], *, verified: bool) -> Package | None:
     manifests = [file for file in copy.evidence if name_of(file) == PACKAGE_FILE]
-    used.update(file.path for file in manifests)
+    used.update(file.path for file in manifests if not file.late or verified)
     part = copy.parts.get(posixpath.join(copy.home, PACKAGE_FILE))
     if part is None or part.file not in manifests:
         return None

@@ -68,7 +68,9 @@ class LlamaServer(FolderRuntime):
                 "llama-server does not use this model's Ollama template, system prompt or parameters."
             )
         if parts.only_embeds(model):
-            notes.append("llama-server gives this model's vectors only if it was started with `--embeddings`.")
+            notes.append(
+                "llama-server gives this model's vectors only if it was started with `--embeddings`."
+            )
         return [finding("runtime-note", note) for note in notes]
 
     def remove(self, alias: str, marks: Collection[str]) -> None:

@@ -1,9 +1,7 @@
 """One drop folder: take each delivery once it is still, clear away what is safe, and report the rest once."""
 
 import shutil
-import time
 from collections.abc import Collection, Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 from modelintake import judge
@@ -17,7 +15,6 @@ from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.clearing import Dealt, Memory
 from modelintake.delivery.find import Found, find
 from modelintake.delivery.listing import Part
-from modelintake.delivery.shapes import ends_in_zeros
 from modelintake.delivery.source import Tree
 from modelintake.intake import Taken
 from modelintake.policy.schema import Policy
@@ -57,24 +54,30 @@ class Delivery:
 
     def __init__(self, place: Arrivals, memory: Memory, folder: str | None) -> None:
         self._place, self._memory, self._folder = place, memory, folder
-        self._dealt = memory.folders.setdefault(naming.unicode(str(place.path)), {})
+        self._dealt = memory.of(place.path)
         self._looked_at: object = None
         self._unfinished: dict[Marks, str] = {}  # candidates that wait, with the reason
         self._failed: dict[Marks, Setback] = {}
         self._offered: set[str] = set()  # evidence that has been tried on the held models
         self._stuck: list[Part] = []  # may be removed, and could not be
+        self._spent_anew = False
         self._parts: dict[str, Part] = {}  # by path, during a look
         self._marks: dict[str, str] = {}
         self.waiting: str | None = None
         self.is_open = True  # something in it has yet to get a verdict
 
-    def look(self, desk: Desk, own: list[str], shared: list[str], *, patient: bool, calm: bool) -> list[Result]:
-        """`shared` is evidence that lies beside the folder. `calm` says that no other delivery may need ours."""
+    def look(
+        self, desk: Desk, own: list[str], shared: list[str], *, patient: bool, calm: bool
+    ) -> list[Result]:
+        """`shared` is evidence that lies beside the folder. `calm`: no other delivery may need ours."""
         entries, rules = self._place.entries, desk.policy.drop
         phases = {name: entries[name].phase(rules) for name in (*own, *shared)}
         if not patient:
             phases = {name: Phase.OVERDUE if p.is_still else p for name, p in phases.items()}
-        state = calm, [(name, phase, phase.is_still and entries[name].stamp) for name, phase in phases.items()]
+        state = (
+            calm,
+            [(name, phase, phase.is_still and entries[name].stamp) for name, phase in phases.items()],
+        )
         retried = [marks for marks, setback in self._failed.items() if setback.is_over(desk)]
         for marks in retried:
             del self._failed[marks]
@@ -118,7 +121,8 @@ class Delivery:
         # What was left lying earlier is no part of what comes now, unless it may vouch for it.
         old = {n for n in names - moving - set(map(_top, news)) if not self._record(n).spent}
         tree = self._place.tree({name for name in phases if name not in old or naming.is_evidence(name)})
-        whole, results = frozenset(self._marks[path] for path in news), []
+        whole = frozenset(self._marks[path] for path in news)
+        results: list[Result] = []
         try:
             if whole in self._failed:
                 self.is_open = True
@@ -130,7 +134,7 @@ class Delivery:
                 reported = self._take(desk, tree, found, news, phases, results)
             news = {path for path in news if not self._is_seen(path)}
             if not moving or self._folder is None:
-                results += self._offer(desk, tree, news)
+                results += self._offer(desk, tree, news - _own_evidence(found))
         except Exception as error:
             desk.notice(judge.failure_finding(error))
             self._failed[whole], self.is_open = Setback(desk.policy), True
@@ -140,7 +144,13 @@ class Delivery:
         return results
 
     def _take(
-        self, desk: Desk, tree: Tree, found: Found, news: set[str], phases: dict[str, Phase], results: list[Result]
+        self,
+        desk: Desk,
+        tree: Tree,
+        found: Found,
+        news: set[str],
+        phases: dict[str, Phase],
+        results: list[Result],
     ) -> bool:
         """Hand in the candidates that are ready. True if any was."""
         paths = {candidate: candidate.paths or news for candidate in found.candidates}
@@ -158,7 +168,7 @@ class Delivery:
             patient = stages != {Phase.OVERDUE}
             if moving or stranger or key in self._failed or not self._is_as_scanned(candidate):
                 continue
-            if patient and key not in self._unfinished and (path := ends_in_zeros(tree, candidate)):
+            if patient and key not in self._unfinished and (path := arrivals.ends_in_zeros(tree, candidate)):
                 self._unfinished[key] = f"{path}: it ends in zeros, as a copy that is under way does"
             if not patient or key not in self._unfinished:
                 ready[patient].append(candidate)
@@ -169,7 +179,9 @@ class Delivery:
             tops = {_top(candidate.origin) for candidate in candidates}
             where = self._place.path / (self._folder or (tops.pop() if len(tops) == 1 else ""))
             batch = found._replace(candidates=tuple(candidates))
-            outcome = desk.take(tree, Source("drop", naming.unicode(str(where))), found=batch, patient=patient)
+            outcome = desk.take(
+                tree, Source("drop", naming.unicode(str(where))), found=batch, patient=patient
+            )
             results += outcome.results
             for taken in outcome.taken:
                 key = keys[taken.candidate]
@@ -216,7 +228,7 @@ class Delivery:
         files = [path for path in files if not any(map(naming.LITTER.fullmatch, path.split("/")))]
         notices = [item for item in found.notices if item.code != "no-model" or self._folder]
         where = naming.unicode(str(self._place.path / (self._folder or "")))
-        if not reported and len(left) > 1 or files:
+        if (not reported and len(left) > 1) or files:
             for item in () if reported else notices:
                 desk.notice(item)
         if files and not any(item.code == "trust-update" for item in notices):
@@ -262,3 +274,8 @@ def _top(path: str) -> str:
 
 def _is_loose_evidence(path: str) -> bool:
     return "/" not in path and naming.is_evidence(path)
+
+
+def _own_evidence(found: Found) -> set[str]:
+    """What lies in a model's own folder is meant for that model, whatever has become of it."""
+    return {path for candidate in found.candidates for path in candidate.paths if "/" in path}

@@ -48,7 +48,9 @@ def offer(intake: Intake, tree: Tree, evidence: Candidate) -> tuple[list[Result]
             facts, copy = review.kept_copy(intake, record, work)
             facts = replace(facts, staged=_joined(facts, late, copy.folder))
             model = judge.examine_again(judge.Examined.at(facts, copy.folder), intake.trust(), work)
-            results.append(intake.conclude(model, work, Occasion("late-evidence", record.delivery, record.id)))
+            results.append(
+                intake.conclude(model, work, Occasion("late-evidence", record.delivery, record.id))
+            )
             kept = ledger.kept(record.id)
             safe |= {file.origin for file in late.staged.files if file.sha256 in kept}
     return results, safe
@@ -69,9 +71,11 @@ def _concerns(intake: Intake, record: Record, late: Copy, voucher: Child, scratc
         if facts.original:  # made on the box, so nobody can have vouched for it
             return False
         staged = _joined(facts, late, folder)
-        request = VouchRequest(str(folder), staged, facts.inspection.uses, intake.trust(), str(scratch), True)
+        request = VouchRequest(str(folder), staged, facts.inspection.uses, intake.trust(), str(scratch))
         try:
-            used = voucher.call("vouch", request, Vouching, seconds_for(sum(f.size for f in staged.files))).used
+            used = voucher.call(
+                "vouch", request, Vouching, seconds_for(sum(f.size for f in staged.files))
+            ).used
         except Refusal:
             return False
     return not {file.path for file in facts.staged.files}.issuperset(used)

@@ -55,7 +55,8 @@ class UsbWatcher:
         self._observer.stop()
 
     def poll(self, desk: Desk) -> float | None:
-        report, read = _Report(), []
+        report = _Report()
+        read: list[Stick] = []
         while waiting := self._look(desk.policy.usb):
             visit, disk = waiting[0]
             if (pause := visit.since + _SETTLE_SECONDS - time.monotonic()) > 0:

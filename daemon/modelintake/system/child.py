@@ -15,6 +15,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from types import UnionType
 from typing import IO, NamedTuple, Self, TypeVar
 
 import msgspec
@@ -28,6 +29,7 @@ from modelintake.system.warden import Warden
 from modelintake.system.worker import Call, Reply, Setup
 
 T = TypeVar("T")
+Expected = type[T] | UnionType
 
 # What a child needs to start as we did and to see the clock that we see. No secret is passed on.
 _INHERITED = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_", "FAKETIME", "OPENBLAS_", "SYSTEMROOT", "TZ")
@@ -132,7 +134,7 @@ class Child:
             self._greeted = True
         return self._unconfined
 
-    def call(self, function: str, argument: object, answer: type[T], seconds: float | None = None) -> T:
+    def call(self, function: str, argument: object, answer: Expected[T], seconds: float | None = None) -> T:
         _ = self.unconfined
         # From a thread, because a child that has stopped reading must still run into its time-out.
         call = Call(function, msgspec.Raw(msgspec.json.encode(argument)))
@@ -146,7 +148,8 @@ class Child:
                 raise ChildOutOfMemory("a confined child ran out of memory", self.stderr)
             if reply.error is not None:
                 raise ChildError(f"a confined child failed: {reply.error}", self.stderr)
-            return msgspec.json.decode(reply.value, type=answer)
+            value: T = msgspec.json.decode(reply.value, type=answer)
+            return value
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise ChildError(f"a confined child gave an answer that is not valid: {error}") from error
 

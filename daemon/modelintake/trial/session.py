@@ -13,7 +13,7 @@ from modelintake.core import limits, text
 from modelintake.core.errors import Failure, Refusal
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Format
-from modelintake.system.child import Child, ChildDied, ChildOutOfMemory, ChildTimeout, Jail
+from modelintake.system.child import Child, ChildDied, ChildOutOfMemory, ChildTimeout, Expected, Jail
 from modelintake.system.files import remove_tree
 from modelintake.trial.steps import Answer, Job, Limit, Loaded
 
@@ -107,11 +107,7 @@ class Session:
         """Why the chat template could not be used, or None."""
         try:
             problem: str | None = self._call(
-                "pose",
-                prompt,
-                str | None,
-                "applying the chat template",
-                _TEMPLATE_SECONDS,  # type: ignore[arg-type]
+                "pose", prompt, str | None, "applying the chat template", _TEMPLATE_SECONDS
             )
         except OutOfMemory:
             raise Stopped(
@@ -135,7 +131,7 @@ class Session:
             raise Stopped(finding("not-tried", why)) from error
 
     def _call(
-        self, function: str, argument: object, answer: type[T], doing: str, most: float | None = None
+        self, function: str, argument: object, answer: Expected[T], doing: str, most: float | None = None
     ) -> T:
         seconds = min(self.seconds_left, most or self._timeout)
         try:

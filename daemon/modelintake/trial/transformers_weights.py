@@ -123,7 +123,7 @@ def _weight_set(files: Files) -> tuple[str | None, list[Path]]:
 
 def _shapes(paths: Iterable[Path]) -> dict[str, Any]:
     """From the headers alone: the safetensors library would map each file whole, writable."""
-    tensors = {}
+    tensors: dict[str, Any] = {}
     for path in paths:
         with path.open("rb") as file:
             header = json.loads(file.read(struct.unpack("<Q", file.read(8))[0]))

@@ -59,9 +59,7 @@ def find(folder: Folder, listing: Listing) -> list[Candidate]:
 class _Cache:
     def __init__(self, folder: Folder, listing: Listing) -> None:
         self._folder, self._listing = folder, listing
-        self._own = {
-            name: folder.folders.pop(name, None) or Folder(name, "", folder) for name in _OWN_FOLDERS
-        }
+        self._own = {name: folder.folders.pop(name, Folder(name, "", folder)) for name in _OWN_FOLDERS}
         self._blobs = {name: file for name, file in self._own["blobs"].files.items() if _BLOB.fullmatch(name)}
         self._by_size = defaultdict(list)
         for name, blob in self._blobs.items():

@@ -1,7 +1,7 @@
 """A folder from `hf download --local-dir`, which keeps its records in `.cache/huggingface`."""
 
 from modelintake.delivery.candidate import Candidate
-from modelintake.delivery.listing import Folder, Listing
+from modelintake.delivery.listing import File, Folder, Listing
 
 
 def find(folder: Folder, listing: Listing) -> list[Candidate]:
@@ -10,8 +10,10 @@ def find(folder: Folder, listing: Listing) -> list[Candidate]:
     if not records or not records.parent or "download" not in records.folders:
         return []
     # A copied home folder has its Hub cache, and its token, in a folder of the same name.
-    ours = {name: records.folders.pop(name) for name in ("download", "trees") if name in records.folders}
-    marks = {
+    ours: dict[str, Folder] = {
+        name: records.folders.pop(name) for name in ("download", "trees") if name in records.folders
+    }
+    marks: dict[str, File] = {
         name: records.files.pop(name) for name in (".gitignore", "CACHEDIR.TAG") if name in records.files
     }
     if lock := records.files.pop(".gitignore.lock", None):

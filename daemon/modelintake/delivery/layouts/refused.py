@@ -5,7 +5,7 @@ from collections import defaultdict
 from modelintake.core import names
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Role
-from modelintake.delivery import naming, shapes, surroundings
+from modelintake.delivery import naming, shapes
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.layouts import safetensors
 from modelintake.delivery.listing import File, Folder, Listing

@@ -11,10 +11,6 @@ from modelintake.formats import kinds
 from modelintake.formats.kinds import Kind
 
 _PIPELINES = ("model_index.json", "modular_model_index.json", "modules.json")
-_PART = re.compile(
-    r"\d+_[A-Z]\w+|additional_chat_templates|unet|vae|transformer|scheduler|feature_extractor"
-    r"|(?:(?:text|image|vision|audio|speech|qformer|prior|char)_)?(?:tokenizer|processor|encoder|decoder)(?:_\d)?"
-)
 _NAME_OR_PATH = re.compile(rb'"_name_or_path":\s*"(?:[^"]*/)?([^"/]+)/?"')
 
 
@@ -53,7 +49,7 @@ def add_parts(candidate: Candidate, listing: Listing) -> None:
     for child in folder.folders.values():
         quoted = f'"{naming.unicode(child.name)}"'.encode()
         same_download = any(file.listed for inner in child.walk() for file in _weights(inner))
-        if quoted in declared or _PART.fullmatch(child.name) or same_download:
+        if quoted in declared or naming.PART.fullmatch(child.name) or same_download:
             for inner in child.walk():
                 for file in surroundings.in_order(_weights(inner)):
                     candidate.add(file, inside=folder.relative(inner.path))

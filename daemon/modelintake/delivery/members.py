@@ -1,0 +1,187 @@
+"""Reading zip and tar files. This runs in a confined child, and writes files only under numbers."""
+
+import errno
+import lzma
+import re
+import stat
+import sys
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from modelintake.core import limits, text
+from modelintake.core.errors import Failure, Refusal
+from modelintake.core.tasks import Member, MemberKind, UnpackRequest
+from modelintake.delivery import naming
+from modelintake.formats import kinds
+
+if sys.version_info >= (3, 14):
+    import tarfile
+
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError, tarfile
+
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, ZstdError, OSError, ValueError)
+_MODEL_WORDS = re.compile(rb"\.gguf|\.safetensors|config\.json|tokenizer|models--|blobs/sha256")
+
+
+class _Item(NamedTuple):
+    name: str
+    kind: MemberKind
+    size: int
+    target: str
+    open: Callable[[], IO[bytes] | None]
+
+
+def holds_model(descriptor: int) -> bool | None:
+    """Whether a member is named or shaped like weights. None if it is unreadable, with no sign of any."""
+    with open(descriptor, "rb") as file:
+        signs = bool(_MODEL_WORDS.search(file.read(limits.PEEK_BYTES)))
+        with suppress(Refusal), _reading():
+            for item in _items(file):
+                signs |= bool(_MODEL_WORDS.search(item.name.encode()))
+                if item.kind != "folder" and _is_weights(item):
+                    return True
+            return False
+    return signs or None
+
+
+def unpack(request: UnpackRequest) -> list[Member]:
+    members, written = [], 0
+    with open(request.archive, "rb") as file, _reading():
+        for number, item in enumerate(_items(file)):
+            path = _inside(item.name)
+            if item.kind == "file":
+                written += item.size
+                if written > request.room:
+                    raise Failure("no-space", "The disk has no room to unpack the archive.")
+                _write(item, Path(request.out, str(number)))
+            target = _inside(item.target) if item.kind == "twin" else item.target
+            members.append(Member(path, item.kind, target))
+    return members
+
+
+def _is_weights(item: _Item) -> bool:
+    name = naming.clean(kinds.base_name(item.name))
+    if naming.LITTER.fullmatch(name):
+        return False
+    if kinds.weights_name(name) or re.search(r"\.(?:gguf|safetensors)\b|^sha256[-:]", name):
+        return True
+    if kinds.is_refused_weights_name(name):
+        return naming.ending(name) not in naming.AMBIGUOUS or bool(naming.MODEL_WORD.search(name))
+    stream = item.open() if item.kind == "file" and naming.says_nothing(name) else None
+    return stream is not None and kinds.sniff(stream.read(kinds.HEAD_BYTES), item.size) in kinds.WEIGHTS
+
+
+def _items(file: IO[bytes]) -> Iterator[_Item]:
+    """Each member, after the limits have been checked against what it declares."""
+    most = max(limits.ARCHIVE_FREE_BYTES, limits.ARCHIVE_RATIO * file.seek(0, 2))
+    file.seek(0)
+    is_zip = file.read(2) == b"PK" and file.read(2) in (b"\x03\x04", b"\x05\x06")
+    file.seek(0)
+    total = 0
+    for count, item in enumerate(_zip_items(file) if is_zip else _tar_items(file), 1):
+        total += max(item.size, 0)
+        if count > limits.ARCHIVE_MEMBERS:
+            raise _too_many()
+        if total > most:
+            raise Refusal("over-limit", f"It unpacks to more than {limits.ARCHIVE_RATIO} times its size.")
+        if len(item.name) > limits.PATH_BYTES or len(item.target) > limits.PATH_BYTES:
+            raise Refusal("over-limit", "A path in it is too long.")
+        yield item._replace(name=naming.unicode(item.name), target=naming.unicode(item.target))
+
+
+def _too_many() -> Refusal:
+    return Refusal("over-limit", f"It has more than {limits.ARCHIVE_MEMBERS:,} members.")
+
+
+def _zip_items(file: IO[bytes]) -> Iterator[_Item]:
+    if not zipfile.is_zipfile(file):  # its index is at the very end
+        raise EOFError
+    with zipfile.ZipFile(file) as archive:
+        if len(archive.infolist()) > limits.ARCHIVE_MEMBERS:
+            raise _too_many()
+        for info in archive.infolist():
+            name, mode = info.filename.replace("\\", "/"), stat.S_IFMT(info.external_attr >> 16)
+            if not info.flag_bits & 0x800:  # macOS and Info-ZIP write UTF-8 without saying so
+                name = name.encode("cp437", errors="replace").decode(errors="surrogateescape")
+            opener = partial(archive.open, info)
+            if name.endswith("/"):
+                yield _Item(name, "folder", 0, "", opener)
+            elif mode == stat.S_IFLNK:
+                target = opener().read(limits.PATH_BYTES + 1).decode(errors="surrogateescape")
+                yield _Item(name, "link", 0, target, opener)
+            else:
+                kind: MemberKind = "file" if mode in (0, stat.S_IFREG) else "special"
+                yield _Item(name, kind, info.file_size, "", opener)
+
+
+def _tar_items(file: IO[bytes]) -> Iterator[_Item]:
+    with tarfile.open(fileobj=file, encoding="utf-8") as archive:
+        for info in archive:
+            tests: dict[MemberKind, bool] = {"file": info.isreg(), "folder": info.isdir()}
+            tests |= {"link": info.issym(), "twin": info.islnk()}
+            kind: MemberKind = next((kind for kind, holds in tests.items() if holds), "special")
+            yield _Item(info.name, kind, info.size, info.linkname, partial(archive.extractfile, info))
+        # tarfile takes a cut or a damaged header for the end, and a compressor checks its sum only there.
+        stream = archive.fileobj
+        assert stream
+        stream.seek(archive.offset)
+        end = stream.read(limits.MIB)
+        if len(end) < tarfile.BLOCKSIZE:
+            raise EOFError
+        if end[: tarfile.BLOCKSIZE].strip(b"\0"):
+            raise tarfile.ReadError("a member's header is damaged")
+
+
+def _inside(name: str) -> str:
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    if name.startswith("/") or ".." in parts or "\0" in name or re.match(r"[A-Za-z]:/", name):
+        fix = "Make the archive again from inside the model's folder, so that its paths are relative."
+        raise Refusal("unsafe-path", f"Its member {text.shorten(name)} leads out of the archive.", fix=fix)
+    if len(parts) > limits.FOLDER_DEPTH:
+        raise Refusal("over-limit", f"Its folders are nested more than {limits.FOLDER_DEPTH} deep.")
+    return "/".join(parts)
+
+
+def _write(item: _Item, path: Path) -> None:
+    source = item.open()
+    assert source
+    with source, _writing(), path.open("xb", buffering=0) as target:
+        while True:
+            with _reading():
+                chunk = memoryview(source.read(limits.MIB))
+            if not chunk:
+                return
+            while chunk:
+                chunk = chunk[target.write(chunk) :]
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        code = "no-space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "internal-error"
+        raise Failure(code, f"The archive could not be unpacked to the disk: {error.strerror}.") from error
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (NotImplementedError, RuntimeError) as error:
+        message = "It is encrypted, or packed by a method that is not read here."
+        raise Refusal("unsupported-format", message, fix="Unpack it, and bring the folder.") from error
+    except (EOFError, OverflowError, *_DAMAGE) as error:
+        if isinstance(error, OSError) and error.errno == errno.EIO:
+            raise Failure("source-lost", "An archive could not be read: input/output error.") from error
+        if isinstance(error, EOFError) or "unexpected end" in str(error):
+            raise Refusal("incomplete", "The archive is cut short.") from error
+        reason = text.shorten(str(error).partition("\n")[0])
+        raise Refusal("malformed", f"The archive is damaged: {reason}") from error
