@@ -17,7 +17,7 @@ def trusting(*files, **options):
     return Trust(tuple(keys))
 
 
-def vouch_for(top, uses, trust=None, *, home="", late=False, files=()):
+def vouch_for(top, uses, trust=None, *, home="", files=()):
     """`uses` gives the model's files by path below `home`. Every other file is evidence."""
     uses = {path: Use(use) for path, use in uses.items()}
     with tempfile.TemporaryDirectory() as scratch:
@@ -31,7 +31,7 @@ def vouch_for(top, uses, trust=None, *, home="", late=False, files=()):
             file = StagedFile(path, origin, role, len(data), hashlib.sha256(data).hexdigest(), str(number))
             staged.append(next((change(file) for name, change in files if name == origin), file))
         model = Staged("model", home, tuple(staged))
-        return vouch(VouchRequest(scratch, model, uses, trust or Trust(), scratch, late))
+        return vouch(VouchRequest(scratch, model, uses, trust or Trust(), scratch))
 
 
 def found(vouching):

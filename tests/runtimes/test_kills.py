@@ -1,4 +1,4 @@
-"""Registration is killed at each of its steps in turn. Running it again must give what an unbroken run gives."""
+"""Registration is killed at each of its steps in turn. Run again, it must give what an unbroken run gives."""
 
 import itertools
 import os

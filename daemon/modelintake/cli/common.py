@@ -1,5 +1,6 @@
 """What most commands share: options, JSON, and the exit code. Quick to import."""
 
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
@@ -7,7 +8,7 @@ from typing import NoReturn
 import click
 import msgspec
 
-from modelintake.core import names
+from modelintake.core import names, text
 from modelintake.core.findings import Verdict
 from modelintake.core.results import SCHEMA, Result
 
@@ -15,6 +16,7 @@ json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document and nothing else."
 )
 
+HEAD = re.compile(r"[1-9][0-9]{0,17}:[0-9a-f]{64}")
 _EXIT_CODES = {Verdict.ACCEPTED: 0, Verdict.HELD: 1, Verdict.QUARANTINED: 1, Verdict.FAILED: 2}
 
 
@@ -22,6 +24,27 @@ def model_name(_: click.Context, __: click.Parameter, name: str | None) -> str |
     if name is not None and not names.is_name(name):
         raise click.BadParameter(f"{names.RULE}. Try {names.make(name)}.")
     return name
+
+
+def printable_argument(_: click.Context, __: click.Parameter, value: str) -> str:
+    return text.printable(value)
+
+
+def _heads(_: click.Context, __: click.Parameter, given: Sequence[str]) -> list[str]:
+    heads = [head.strip().lower() for head in given]
+    if not all(map(HEAD.fullmatch, heads)):
+        raise click.BadParameter("a head is a number, a colon and 64 hex digits.")
+    return heads
+
+
+heads_option = click.option(
+    "--head",
+    "heads",
+    metavar="SEQ:HASH",
+    multiple=True,
+    callback=_heads,
+    help="A head that the ledger once had.",
+)
 
 
 def emit(**fields: object) -> None:

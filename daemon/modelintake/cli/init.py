@@ -7,6 +7,7 @@ from modelintake.cli.common import emit, json_option
 from modelintake.cli.display import print_table, say
 from modelintake.cli.session import open_store
 from modelintake.core.errors import UsageError
+from modelintake.packing import keypair
 from modelintake.policy.load import preset
 from modelintake.system.files import write_durably
 from modelintake.system.privilege import account_to_become
@@ -24,7 +25,7 @@ _UNIT_FOLDERS = ("/etc/systemd/system", "/usr/lib/systemd/system", "/lib/systemd
 @json_option
 @click.pass_obj
 def command(root: Root, policy: str | None, as_json: bool) -> None:
-    """Lay out the folders, the ledger and a policy. Nothing that exists is overwritten."""
+    """Lay out the folders, the ledger, a policy and the audit key. Nothing that exists is overwritten."""
     account_to_become(root)  # says so if the package has not made its user
     if root.is_system and os.geteuid() != 0:
         raise UsageError(
@@ -36,6 +37,10 @@ def command(root: Root, policy: str | None, as_json: bool) -> None:
             folder.chmod(0o755)
     if wrote := not os.path.lexists(root.policy):
         write_durably(root.policy, _policy_text(root, policy or "default").encode())
+    if not os.path.lexists(root.audit_key):
+        public = root.audit_key.with_suffix(".pub")
+        public.unlink(missing_ok=True)  # of a key that is gone; each export has a copy
+        keypair.generate(root.audit_key, public, None)
     with open_store(root) as store:
         if store.ledger.chain.last().seq == 0:
             with store.change():

@@ -1,6 +1,6 @@
 import click
 
-from modelintake.cli.common import emit, json_option
+from modelintake.cli.common import emit, json_option, printable_argument
 from modelintake.cli.display import say
 from modelintake.cli.session import open_intake
 from modelintake.system.root import Root
@@ -8,7 +8,7 @@ from modelintake.upkeep.removal import remove
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", callback=printable_argument)
 @json_option
 @click.pass_obj
 def command(root: Root, name: str, as_json: bool) -> None:

@@ -1,13 +1,13 @@
 import click
 
-from modelintake.cli.common import finish, json_option
+from modelintake.cli.common import finish, json_option, printable_argument
 from modelintake.cli.session import open_intake
 from modelintake.system.root import Root
 from modelintake.upkeep.review import rollback
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", callback=printable_argument)
 @json_option
 @click.pass_obj
 def command(root: Root, name: str, as_json: bool) -> None:

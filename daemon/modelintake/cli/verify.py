@@ -1,11 +1,10 @@
-import re
 import subprocess
 import sys
 
 import click
 from msgspec import structs
 
-from modelintake.cli.common import emit, json_option
+from modelintake.cli.common import HEAD, emit, heads_option, json_option
 from modelintake.cli.display import say
 from modelintake.cli.session import open_intake
 from modelintake.core import limits, text
@@ -14,29 +13,24 @@ from modelintake.system.privilege import account_to_become
 from modelintake.system.root import Root
 from modelintake.upkeep.verify import verify
 
-_HEAD = re.compile(r"[1-9][0-9]{0,17}:[0-9a-f]{64}")
-
 
 @click.command()
-@click.option("--head", "heads", metavar="SEQ:HASH", multiple=True, help="A head that the ledger once had.")
+@heads_option
 @click.option("--since", metavar="TIME", help="Use only the journal's heads since TIME, as after a restore.")
 @json_option
 @click.pass_obj
-def command(root: Root, heads: tuple[str, ...], since: str | None, as_json: bool) -> None:
+def command(root: Root, heads: list[str], since: str | None, as_json: bool) -> None:
     """Hash every stored file again, and walk the ledger's chain.
 
     A damaged model is taken out of the runtimes until it is delivered again. Under sudo, the chain is also
     compared with the heads in the journal, which shows a ledger that was rewritten or shortened.
     """
-    known = [head.strip().lower() for head in heads]
-    if not all(map(_HEAD.fullmatch, known)):
-        raise click.BadParameter("a head is a number, a colon and 64 hex digits.", param_hint="--head")
     if root.is_system and (account := account_to_become(root)):
-        known += _journal_heads(account.uid, since)
+        heads += _journal_heads(account.uid, since)
     with open_intake(root) as intake:
-        report = verify(intake, known)
+        report = verify(intake, heads)
     if as_json:
-        emit(**structs.asdict(report), heads_compared=len(known))
+        emit(**structs.asdict(report), heads_compared=len(heads))
     else:
         for problem in report.problems:
             say(f"{problem.subject}: {problem.message}")
@@ -45,7 +39,7 @@ def command(root: Root, heads: tuple[str, ...], since: str | None, as_json: bool
         outcome = text.plural(len(report.problems), "problem") if report.problems else "all is well"
         events = text.plural(report.events, "event")
         say(f"Checked {checked} ({text.size(report.bytes)}) and {events}: {outcome}.")
-        say(f"Ledger head {report.head}, compared with {text.plural(len(known), 'earlier head')}.")
+        say(f"Ledger head {report.head}, compared with {text.plural(len(heads), 'earlier head')}.")
     sys.exit(1 if report.problems else 0)
 
 
@@ -56,4 +50,4 @@ def _journal_heads(uid: int, since: str | None) -> list[str]:
     done = subprocess.run([*query, f"_UID={uid}", "MODELINTAKE_KIND=ledger"], capture_output=True, text=True)
     if done.returncode:
         raise UsageError(f"The journal could not be read: {done.stderr.strip()}")
-    return list(filter(_HEAD.fullmatch, done.stdout.split()))
+    return list(filter(HEAD.fullmatch, done.stdout.split()))

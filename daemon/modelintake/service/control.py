@@ -40,7 +40,7 @@ def daemon_pid(root: Root) -> int | None:
 
 
 def write_status(root: Root, status: Status) -> None:
-    _publish(root.private / "status.json", status)
+    _publish(root.private / "status.json", msgspec.json.encode(status))
 
 
 def read_status(root: Root) -> Status:
@@ -51,8 +51,12 @@ def read_status(root: Root) -> Status:
     return Status()
 
 
+def write_metrics(root: Root, text: bytes) -> None:
+    _publish(root.metrics, text)
+
+
 def write_reloaded(root: Root, reloaded: Reloaded) -> None:
-    _publish(root.private / "reload.json", reloaded)
+    _publish(root.private / "reload.json", msgspec.json.encode(reloaded))
 
 
 def reload_daemon(root: Root) -> tuple[str, ...]:
@@ -71,9 +75,9 @@ def reload_daemon(root: Root) -> tuple[str, ...]:
     raise UsageError(f"The daemon did not answer in {_RELOAD_SECONDS} s. See `journalctl -u modelintake`.")
 
 
-def _publish(path: Path, value: object) -> None:
+def _publish(path: Path, data: bytes) -> None:
     """Whole or not at all, and not durably: it means nothing after a restart."""
     with suppress(OSError):
         temporary = path.with_suffix(".new")
-        temporary.write_bytes(msgspec.json.encode(value))
+        temporary.write_bytes(data)
         temporary.replace(path)

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
+from modelintake.audit import metrics
 from modelintake.core.errors import Failure, PolicyError, Stopping, UsageError
 from modelintake.policy.facts import fingerprint
 from modelintake.policy.load import load_policy
@@ -126,6 +127,7 @@ class Daemon:
                 self.log.info("Every runtime has caught up", kind="registered")
             desk.wait("runtimes", "A runtime is out of reach: modelintake status" if intake.pending else None)
             desk.refresh()
+            control.write_metrics(desk.root, metrics.as_text(desk.store.ledger))
         self._seen = seen
 
     @contextmanager

@@ -89,6 +89,12 @@ class Chain:
         rows = self._db.run("SELECT seq, body, hash FROM events WHERE intake = ? ORDER BY seq", intake)
         return [Link(*row).event for row in rows]
 
+    def last_of(self, kind: str) -> Event | None:
+        rows = self._db.run(
+            "SELECT seq, body, hash FROM events WHERE kind = ? ORDER BY seq DESC LIMIT 1", kind
+        )
+        return Link(*rows[0]).event if rows else None
+
     def hash_at(self, seq: int) -> str | None:
         found: str | None = self._db.value("SELECT hash FROM events WHERE seq = ?", seq)
         return found

@@ -15,6 +15,7 @@ _MIGRATIONS = (
     CREATE TABLE events (
         seq INTEGER PRIMARY KEY, kind TEXT NOT NULL, intake INTEGER, body TEXT NOT NULL, hash TEXT NOT NULL);
     CREATE INDEX events_by_intake ON events (intake);
+    CREATE INDEX events_by_kind ON events (kind);
     CREATE TRIGGER events_stay BEFORE DELETE ON events BEGIN SELECT RAISE(ABORT, 'append only'); END;
     CREATE TRIGGER events_hold BEFORE UPDATE ON events BEGIN SELECT RAISE(ABORT, 'append only'); END;
 

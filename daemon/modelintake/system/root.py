@@ -28,6 +28,15 @@ class Root(NamedTuple):
         return self.config / "trust"
 
     @property
+    def audit_key(self) -> Path:
+        """Only root can read it. Its public half lies beside it."""
+        return self.config / "audit.key"
+
+    @property
+    def metrics(self) -> Path:
+        return self.state / "metrics.prom"
+
+    @property
     def models(self) -> Path:
         """Installed trees, which runtimes read."""
         return self.state / "models"

@@ -150,8 +150,8 @@ class _Bench:
                     return self._question(session, loaded, prompts, structure_only)
             except OutOfMemory:
                 if self.free >= self.ample:
-                    used = f"It took over {text.size(self.ample)} of memory for weights of {text.size(self.size)}."
-                    raise Stopped(finding("trial-failed", used)) from None
+                    used = f"{text.size(self.ample)} of memory for weights of {text.size(self.size)}"
+                    raise Stopped(finding("trial-failed", f"It took over {used}.")) from None
         raise _not_tried(
             f"Only {text.size(self.free)} of memory is free, which is too little to check this model.",
             "Free some memory and bring the model again, or try it in its runtime.",

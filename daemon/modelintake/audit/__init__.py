@@ -1,0 +1,1 @@
+"""What the box hands to an auditor and to monitoring."""

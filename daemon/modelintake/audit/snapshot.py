@@ -1,0 +1,29 @@
+"""The ledger at one moment, which every file of an export is made from."""
+
+import socket
+from typing import NamedTuple
+
+from modelintake.core.results import Result
+from modelintake.store.chain import Link, now
+from modelintake.store.ledger import Ledger
+
+
+class Snapshot(NamedTuple):
+    host: str
+    time: str
+    head: str
+    links: list[Link]
+    installed: list[Result]
+    waiting: frozenset[int]  # the intakes that are still in the quarantine
+
+
+def take(ledger: Ledger) -> Snapshot:
+    with ledger.db.transaction():
+        return Snapshot(
+            socket.gethostname(),
+            now(),
+            ledger.chain.last().head,
+            list(ledger.chain.links()),
+            [ledger.view(record) for record in ledger.current()],
+            frozenset(ledger.db.column("SELECT id FROM intakes WHERE waiting")),
+        )
