@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import Box
+from tests.support import Box, Signer
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -14,3 +14,8 @@ def box(tmp_path):
     made = Box(tmp_path / "root")
     yield made
     made.stop()
+
+
+@pytest.fixture
+def signer(box):
+    return Signer(box, "it-team").trusted()

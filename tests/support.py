@@ -101,3 +101,20 @@ class Box:
             if daemon.poll() is None:
                 daemon.send_signal(signal.SIGTERM)
                 assert daemon.wait(60) == 0, self.log.read_text()
+
+
+class Signer:
+    """A key from `keygen`, and the packages that it signs."""
+
+    def __init__(self, box, name):
+        self.box, self.name = box, name
+        self.key, self.public = box.root.parent / f"{name}.key", box.root.parent / f"{name}.pub"
+        box.run("keygen", self.key, "--no-passphrase", expect=0)
+
+    def trusted(self):
+        self.box.run("trust", "add", self.name, self.public, expect=0)
+        return self
+
+    def pack(self, source, out, *options):
+        self.box.run("pack", source, out, "--key", self.key, *options, expect=0)
+        return out

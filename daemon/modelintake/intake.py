@@ -101,6 +101,8 @@ class Intake:
         name: str | None,
         patient: bool,
     ) -> Taken:
+        if patient and (signs := [item for item in candidate.findings if item.code in _UNFINISHED]):
+            return Taken(candidate, unfinished=tuple(signs))
         results: list[Result] = []
         copies: list[Copy] = []
         unfinished: list[Finding] = []
@@ -131,7 +133,10 @@ class Intake:
                     results.append(result)
                     copies.append(model.copy)
         except Exception as error:
-            results.append(self._fail(candidate.name, delivery, error))
+            if patient and (sign := judge.failure_finding(error)).code == "source-changed":
+                unfinished.append(sign)
+            else:
+                results.append(self._fail(candidate.name, delivery, error))
         return Taken(candidate, tuple(results), tuple(copies), frozenset(safe), tuple(unfinished))
 
     def conclude(

@@ -72,7 +72,7 @@ def test_once_takes_what_is_there_and_exits_with_the_worst_verdict(box):
     box.policy(formats=["gguf"])
     tiny.gguf(box.drop / "a.gguf")
     tiny.safetensors(box.drop / "b")
-    assert [result["verdict"] for result in box.results("run", "--once", expect=1)] == ["accepted", "held"]
+    assert [result["verdict"] for result in box.results("run", "--once", expect=1)] == ["held", "accepted"]
     assert not any(box.drop.iterdir())
 
 

@@ -115,7 +115,7 @@ def down(machine):
     if not (machine.folder / "disk.qcow2").exists():
         raise click.ClickException(f"There is no guest in {machine.folder}.")
     machine.cut_power()
-    shutil.rmtree(machine.folder)
+    shutil.rmtree(machine.folder, ignore_errors=True)  # QEMU removes its sockets meanwhile
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def as_cyclonedx(snapshot: Snapshot) -> bytes:
 
 
 def _model(result: Result) -> dict[str, Any]:
-    component = {
+    component: dict[str, Any] = {
         "type": "machine-learning-model",
         "bom-ref": result.name,
         "name": result.name,

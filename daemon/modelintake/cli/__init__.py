@@ -48,7 +48,7 @@ _SUMMARIES = {name: summary for section in _SECTIONS.values() for name, summary 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_SUMMARIES)
+        return [*_SUMMARIES]  # in this module, `list` may be the command's module
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _SUMMARIES:

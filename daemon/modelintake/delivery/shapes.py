@@ -12,7 +12,6 @@ from modelintake.formats.kinds import Kind
 
 _SMALLEST_WEIGHTS = 64
 _TELLING = re.compile(r"\.(?:gguf|safetensors|zip|tar|tgz|tzst|txz|tbz2)", re.IGNORECASE)
-_MODELSCOPE = frozenset({".msc", ".mdl", ".mv"})
 # One byte or two is too little to call an unnamed file a model by.
 _SURE = kinds.WEIGHTS | {Kind.TORCH_ZIP, Kind.KERAS, Kind.GGML, Kind.LLAMAFILE, Kind.TFLITE, Kind.PICKLE}
 
@@ -22,6 +21,8 @@ def identify(listing: Listing) -> None:
     unnamed = []
     for folder in listing.top.walk():
         for file in folder.files.values():
+            if is_modelscope_record(file):
+                continue
             if _TELLING.search(file.name) or kinds.is_refused_weights_name(file.name):
                 _by_name(listing, folder, file)
             elif naming.says_nothing(file.name) or file.origin == listing.tree.focus:
@@ -32,8 +33,6 @@ def identify(listing: Listing) -> None:
         if file.size >= _SMALLEST_WEIGHTS and (file.links or file.origin not in listing.targets)
     ]
     for folder, file in heapq.nlargest(limits.SHAPE_PEEKS, unnamed, key=lambda item: item[1].size):
-        if file.name in _MODELSCOPE:
-            continue
         name = naming.finished(file.name)
         kind = sniff(listing, file)
         if name and kinds.is_refused_weights_name(name) and kind not in kinds.WEIGHTS:
@@ -47,7 +46,7 @@ def sniff(listing: Listing, file: File) -> Kind:
 
 
 def is_modelscope_record(file: File) -> bool:
-    return file.name in _MODELSCOPE
+    return file.name in kinds.MODELSCOPE_RECORDS
 
 
 def _by_name(listing: Listing, folder: Folder, file: File) -> None:

@@ -61,6 +61,7 @@ ARCHIVES = frozenset(
     {Kind.ZIP, Kind.TAR, Kind.GZIP, Kind.BZIP2, Kind.XZ, Kind.ZSTD, Kind.SEVEN_ZIP, Kind.RAR}
 )
 
+MODELSCOPE_RECORDS = frozenset({".msc", ".mdl", ".mv"})  # pickles
 OLLAMA_LAYERS = frozenset({OLLAMA_TEMPLATE, OLLAMA_SYSTEM, OLLAMA_PARAMETERS})
 # At the top of a model, these say what it is and which parts it has.
 MODEL_SETTINGS = frozenset(
@@ -184,12 +185,12 @@ def weights_name(path: str) -> Kind | None:
 
 def is_pickle_name(path: str) -> bool:
     """A name that usually holds a pickle. `.bin` is also used for much else."""
-    return base_name(path).endswith(_PICKLE_ENDINGS)
+    return base_name(path).endswith(_PICKLE_ENDINGS) or base_name(path) in MODELSCOPE_RECORDS
 
 
 def is_refused_weights_name(path: str) -> bool:
     """Weights in any format but ours, pickles included."""
-    return base_name(path).endswith(_PICKLE_ENDINGS + _OTHER_WEIGHT_ENDINGS)
+    return is_pickle_name(path) or base_name(path).endswith(_OTHER_WEIGHT_ENDINGS)
 
 
 def is_refused_index_name(path: str) -> bool:

@@ -32,6 +32,7 @@ def vouch(request: VouchRequest) -> Vouching:
         first,
         checksummed=tuple(sorted({*first.checksummed, *second.checksummed})),
         signatures=first.signatures + tuple(s for s in second.signatures if (s.file, s.key) not in known),
+        package=first.package or next((s.package for s in second.signatures if s.package), None),
         used=tuple(dict.fromkeys(first.used + second.used)),
     )
 

@@ -210,7 +210,9 @@ class Delivery:
         """Evidence that no model here has used may be for one that is held."""
         fresh = {path for path in news if self._marks[path] not in self._offered}
         self._offered.update(self._marks[path] for path in fresh)
-        if not fresh or not (candidate := evidence.on_its_own(tree, fresh)).members:
+        # With what came before it, because a list and its signature may land apart.
+        lying = news | set(filter(_is_loose_evidence, self._parts))
+        if not fresh or not (candidate := evidence.on_its_own(tree, lying)).paths & fresh:
             return []
         results, safe = late.offer(desk.intake, tree, candidate)
         if results:

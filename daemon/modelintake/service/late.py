@@ -73,12 +73,11 @@ def _concerns(intake: Intake, record: Record, late: Copy, voucher: Child, scratc
         staged = _joined(facts, late, folder)
         request = VouchRequest(str(folder), staged, facts.inspection.uses, intake.trust(), str(scratch))
         try:
-            used = voucher.call(
-                "vouch", request, Vouching, seconds_for(sum(f.size for f in staged.files))
-            ).used
+            now = voucher.call("vouch", request, Vouching, seconds_for(sum(f.size for f in staged.files)))
         except Refusal:
             return False
-    return not {file.path for file in facts.staged.files}.issuperset(used)
+    before = facts.vouching
+    return len(now.signatures) > len(before.signatures) or not set(now.checksummed) <= set(before.checksummed)
 
 
 def _joined(facts: Facts, late: Copy, folder: Path) -> Staged:
