@@ -61,6 +61,9 @@ llama-wheel: .venv/.core
 	    $(PIP) wheel --no-deps --wheel-dir $(CACHE)/wheels llama-cpp-python
 
 # Real Ollama and llama.cpp for the tests. With neither these nor micromamba, the tests that need them skip.
-runtimes:
-	test -x $(CACHE)/runtimes/bin/ollama || ! command -v micromamba >/dev/null || \
-	micromamba create --yes --quiet --prefix $(CACHE)/runtimes --channel conda-forge 'ollama=*=cpu*' 'llama.cpp=*=cpu*'
+# Each has its own prefix, because in a shared one Ollama loads llama.cpp's libggml and crashes.
+runtimes: $(CACHE)/ollama/bin $(CACHE)/llama.cpp/bin
+
+$(CACHE)/%/bin:
+	! command -v micromamba >/dev/null || \
+	micromamba create --yes --quiet --prefix $(@D) --channel conda-forge '$*=*=cpu*'

@@ -24,7 +24,8 @@ def missing(what):
 
 
 def program(name):
-    path = os.pathsep.join([os.environ["PATH"], str(Path(COMMAND).parent), str(CACHE / "runtimes" / "bin")])
+    ours = [Path(COMMAND).parent, CACHE / "ollama/bin", CACHE / "llama.cpp/bin"]
+    path = os.pathsep.join([os.environ["PATH"], *map(str, ours)])
     return shutil.which(name, path=path) or missing(name)
 
 

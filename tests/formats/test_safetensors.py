@@ -28,6 +28,10 @@ def two(first, second):
     return json.dumps({"a": tensor(*first), "b": tensor(*second)})
 
 
+def beside_empty(shape):
+    return f'{{"a":{ONE},"b":{{"dtype":"U8","shape":{shape},"data_offsets":[4,4]}}}}'
+
+
 MALFORMED = {
     "not UTF-8": b'{"\xff":' + ONE.encode() + b"}",
     "a byte-order mark": b"\xef\xbb\xbf" + entry().encode(),
@@ -47,8 +51,8 @@ MALFORMED = {
     "minus zero": entry(offsets="[-0,4]"),
     "a float as a size": entry(shape="[4.0]"),
     "three offsets": entry(offsets="[0,4,4]"),
-    "a product that overflows": f'{{"a":{ONE},"b":{{"dtype":"U8","shape":[{2**62},8,0],"data_offsets":[4,4]}}}}',
-    "a huge size beside a zero": f'{{"a":{ONE},"b":{{"dtype":"U8","shape":[0,{2**63}],"data_offsets":[4,4]}}}}',
+    "a product that overflows": beside_empty([2**62, 8, 0]),
+    "a huge size beside a zero": beside_empty([0, 2**63]),
     "half a byte": entry('"F4"', "[7]"),
     "a shape that is not its bytes": entry(shape="[3]"),
     "a hole": two((0, 1), (2, 4)),

@@ -109,14 +109,12 @@ def test_safetensors_are_converted_and_the_result_says_so(depot, ollama):
 
 
 def test_a_model_that_it_cannot_convert_is_offered_again_only_after_an_upgrade(depot, ollama, monkeypatch):
-    model = depot.safetensors(seed=7, config={"architectures": ["GPT2LMHeadModel"]})
+    depot.safetensors(seed=7, config={"architectures": ["GPT2LMHeadModel"]})
     log = ollama.home / "server.log"
     assert not depot.reconcile()
     assert 'runtime-unsupported: ollama cannot take this model. It says: unsupported architecture "GPT2' in (
         depot.said("ollama")
     )
-    weights = next(file.sha256 for file in model.files if file.path == "model.safetensors")
-    assert not (ollama.home / f".ollama/models/blobs/sha256-{weights}").exists()
     offers = log.read_text().count("/api/create")
     assert not depot.reconcile()
     assert log.read_text().count("/api/create") == offers

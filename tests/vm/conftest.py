@@ -1,0 +1,93 @@
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support import Box, Signer, wait_for
+from tests.vm import images, rig
+from tests.vm.machine import Machine
+
+POLICY = "/etc/modelintake/policy.yaml"
+
+
+class Appliance(Machine):
+    """A guest with the packages installed, and the workstation that signs for it."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.signer = Signer(Box(self.folder / "workstation/root"), "it-team")
+        self.sticks = 0
+        self._cursor = None
+
+    def policy(self, **keys):
+        quick = {"require": "checksum", "trial": {"mode": "off"}, "drop": {"settle": "2s"}}
+        self.write(POLICY, json.dumps({"version": 1, **quick, **keys}))
+        self.run("systemctl reload modelintake")
+
+    def json(self, command, expect=0):
+        return json.loads(self.run(f"modelintake {command} --json", expect).stdout)
+
+    def status(self):
+        return self.run("systemctl show --value --property=StatusText modelintake").stdout.strip()
+
+    def forget(self):
+        """`events` begins here."""
+        self._cursor = self.run("journalctl -q -n0 --show-cursor").stdout.split()[-1]
+
+    def events(self, kind):
+        query = f"journalctl -o json --all --after-cursor='{self._cursor}' MODELINTAKE_KIND={kind}"
+        return [json.loads(line) for line in self.run(query).stdout.split("\n")[:-1]]
+
+    def until(self, kind, count=1):
+        try:
+            return wait_for(lambda: len(found := self.events(kind)) >= count and found, 600)
+        except AssertionError:
+            pytest.fail(f"no {kind}:\n{self.run('journalctl -n 60').stdout}")
+
+    def verdicts(self):
+        return {event["MODELINTAKE_NAME"]: event["MODELINTAKE_VERDICT"] for event in self.events("verdict")}
+
+    def insert(self, image, **options):
+        self.sticks += 1
+        self.plug(serial := f"STICK{self.sticks}", image, **options)
+        return serial
+
+    def read(self, image, **options):
+        """Plug a stick in, wait until it may go, and pull it. Gives the verdicts, and checks it is unchanged."""
+        before = images.sha256(image)
+        self.forget()
+        serial = self.insert(image, **options)
+        self.until("released")
+        self.assert_no_mount()
+        self.pull(serial)
+        assert images.sha256(image) == before
+        return self.verdicts()
+
+    def assert_no_mount(self):
+        wait_for(lambda: not self.run("find /run/modelintake/media /run/modelintake/raw -mindepth 1").stdout)
+        assert "/run/modelintake/" not in self.run("cat /proc/self/mountinfo").stdout
+
+
+@pytest.fixture(scope="package")
+def appliance():
+    with tempfile.TemporaryDirectory(prefix="vm-") as folder:  # short, because it holds sockets
+        machine = Appliance(Path(folder))
+        machine.create(rig.guest_image())
+        machine.power_on()
+        try:
+            machine.installer = rig.installer_stick(machine.folder, loaders=True)
+            machine.wait_until_up()
+            rig.install(machine, machine.installer)
+            yield machine
+        finally:
+            machine.cut_power()
+
+
+@pytest.fixture
+def content(tmp_path):
+    """A folder for what a stick is to hold."""
+    (folder := tmp_path / "content").mkdir()
+    yield folder
+    shutil.rmtree(tmp_path)
