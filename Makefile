@@ -32,6 +32,17 @@ deb-loaders: .venv/.dev llama-wheel
 test-vm: .venv/.dev llama-wheel
 	$(BIN)/pytest -m vm tests/vm
 
+FUZZ_SECONDS ?= 600
+fuzz: .venv/.dev
+	$(PIP) install atheris
+	$(BIN)/python -m tests.fuzz $(FUZZ_SECONDS) $(TARGETS)
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.soak
+
+bench: .venv/.dev
+	$(BIN)/python -m tests.bench $(PARTS)
+
 loaders: .venv/.loaders
 
 clean:

@@ -37,12 +37,14 @@ class Appliance(Machine):
         self._cursor = self.run("journalctl -q -n0 --show-cursor").stdout.split()[-1]
 
     def events(self, kind):
-        query = f"journalctl -o json --all --after-cursor='{self._cursor}' MODELINTAKE_KIND={kind}"
-        return [json.loads(line) for line in self.run(query).stdout.split("\n")[:-1]]
+        query = f"journalctl -o json --all --cursor='{self._cursor}' MODELINTAKE_KIND={kind}"
+        # Not --after-cursor, which in systemd 252 skips the first entry that matches.
+        entries = map(json.loads, self.run(query).stdout.split("\n")[:-1])
+        return [entry for entry in entries if entry["__CURSOR"] != self._cursor]
 
     def until(self, kind, count=1):
         try:
-            return wait_for(lambda: len(found := self.events(kind)) >= count and found, 600)
+            return wait_for(lambda: len(found := self.events(kind)) >= count and found, 400)
         except AssertionError:
             pytest.fail(f"no {kind}:\n{self.run('journalctl -n 60').stdout}")
 
@@ -55,7 +57,7 @@ class Appliance(Machine):
         return serial
 
     def read(self, image, **options):
-        """Plug a stick in, wait until it may go, and pull it. Gives the verdicts, and checks it is unchanged."""
+        """Plug a stick in, pull it when it may go, and check that it is unchanged. Gives the verdicts."""
         before = images.sha256(image)
         self.forget()
         serial = self.insert(image, **options)

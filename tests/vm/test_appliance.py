@@ -38,9 +38,7 @@ def test_the_service_is_active_and_hardened(appliance):
     summary = appliance.run("systemd-analyze security modelintake").stdout
     assert float(re.search(r"Overall exposure level for .*: ([\d.]+)", summary)[1]) <= 1.5
     assert appliance.run_as("admin", rig.manual("Check the box")).stdout.endswith("1 warning.\n")
-    appliance.run(
-        "test -e /usr/share/man/man1/modelintake.1.gz -a -e /usr/share/bash-completion/completions/modelintake"
-    )
+    appliance.run("cd /usr/share; ls man/man1/modelintake.1.gz bash-completion/completions/modelintake")
 
 
 def test_the_manual_leads_to_the_first_model_and_each_format_passes_its_trial(appliance, tmp_path):
@@ -175,7 +173,8 @@ def test_a_stick_that_is_not_allowed_is_never_mounted(appliance, content):
     appliance.policy(usb={"serials": ["OURS"]})
     mounts = "systemctl show --value --property=NAccepted modelintake-mount.socket"
     before = appliance.run(mounts).stdout
-    assert appliance.read(image := stick(content)) == {} and "is not allowed" in appliance.status()
+    image = stick(content)
+    assert appliance.read(image) == {} and "is not allowed" in appliance.status()
     assert appliance.run(mounts).stdout == before
     appliance.plug("OURS", image)
     appliance.until("released", 2)

@@ -16,6 +16,7 @@ from modelintake.provenance.attestation import Attestation, Forged, UnknownSigne
 SSH_NAMESPACE = "file"
 
 _SSH_MAGIC = b"SSHSIG\0\0\0\1"
+_ENVIRONMENT = {"LC_ALL": "C"}  # their words are read, and nothing of ours may steer them
 _MINISIGN_ID = slice(2, 10)
 _PGP_BINARY_DOCUMENT = "00"
 
@@ -65,7 +66,9 @@ def verify_ssh(signature: Path, subject: Path, keys: Sequence[TrustedKey], scrat
     clean.write_bytes(signature.read_bytes().replace(b"\r\n", b"\n"))
     command = [_program("ssh"), "-Y", "verify", "-I", "signer", "-n", namespace, "-f", signers, "-s", clean]
     with subject.open("rb") as stream:
-        done = subprocess.run(list(map(str, command)), stdin=stream, capture_output=True, check=False)
+        done = subprocess.run(
+            list(map(str, command)), stdin=stream, capture_output=True, env=_ENVIRONMENT, check=False
+        )
     if done.returncode == 0:
         return Attestation(key)
     if b"verification failed" in done.stderr:
@@ -88,7 +91,9 @@ def verify_minisign(signature: Path, subject: Path, keys: Sequence[TrustedKey]) 
     if key is None:
         raise UnknownSigner(f"the minisign key {key_id[::-1].hex().upper()}")
     command = [_program("minisign"), "-V", "-P", key.material, "-x", str(signature), "-m", str(subject)]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, env=_ENVIRONMENT, check=False
+    )
     if done.returncode == 0:
         return Attestation(key)
     if b"verification failed" in done.stderr:
@@ -141,19 +146,14 @@ def _run_gpgv(
     keyring.write_bytes(b"".join(base64.b64decode(key.material) for key in keys))
     command = [_program("openpgp"), "--homedir", str(scratch), "--keyring", str(keyring)]
     # The log quotes the signature, so it must not share a stream with the status lines.
-    command += [
-        "--status-fd",
-        "2",
-        "--log-file",
-        os.devnull,
-        "--ignore-time-conflict",
-        "--weak-digest",
-        "SHA1",
-    ]
+    command += ["--status-fd", "2", "--log-file", os.devnull]
+    command += ["--ignore-time-conflict", "--weak-digest", "SHA1"]
     command += [str(signature), str(subject)] if subject else ["--output", "-", str(signature)]
     with (
         report.open("wb") as stream,
-        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stream) as gpgv,
+        subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stream, env=_ENVIRONMENT
+        ) as gpgv,
     ):
         assert gpgv.stdout
         content = gpgv.stdout.read(limits.CHECKSUM_FILE_BYTES + 1)

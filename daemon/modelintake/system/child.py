@@ -86,7 +86,7 @@ class Child:
         self._seconds = jail.seconds
         self._lines: queue.Queue[bytes] = queue.Queue(maxsize=1)
         self._stderr = b""
-        self._greeted = False
+        self._greeted = self._ended = False
         self._unconfined: str | None = None
         env = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
         env |= {"PYTHONUTF8": "1", "PYTHONUSERBASE": site.getuserbase(), "OPENBLAS_NUM_THREADS": "1"}
@@ -162,9 +162,10 @@ class Child:
                 else:
                     os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
-        while any(reader.is_alive() for reader in self._readers):
-            with suppress(queue.Empty):
-                self._lines.get(timeout=0.001)
+        while not self._ended:
+            self._ended = not self._lines.get()
+        for reader in self._readers:
+            reader.join()
         if self._process.stdin:
             with suppress(OSError):
                 self._process.stdin.close()
@@ -186,11 +187,12 @@ class Child:
         while (left := deadline - time.monotonic()) > 0:
             pulse.beat()
             try:
-                line = self._lines.get(timeout=min(left, _BEAT_SECONDS))
+                line = b"" if self._ended else self._lines.get(timeout=min(left, _BEAT_SECONDS))
             except queue.Empty:
                 continue
             if line:
                 return line
+            self._ended = True
             self.close()
             if self._warden.breach == "memory":
                 raise ChildOutOfMemory("a confined child ran out of memory", self.stderr)

@@ -1,0 +1,27 @@
+"""Print each figure of docs/performance.md beside its target. Usage: python -m tests.bench [PART...]"""
+
+import sys
+
+from modelintake.judge import workspace
+from tests.bench import copying, measure, reading, resting, trial
+
+PARTS = [
+    *(
+        copying.safetensors,
+        copying.gguf,
+        copying.large,
+        copying.shards,
+        copying.slow_source,
+        copying.page_cache,
+    ),
+    *(reading.headers, reading.finding, reading.limits, reading.scaling),
+    *(resting.commands, resting.idle, trial.trial),
+]
+BY_NAME = {part.__name__: part for part in PARTS}
+
+if unknown := set(sys.argv[1:]) - BY_NAME.keys():
+    sys.exit(f"There is no part {min(unknown)}. The parts are: {' '.join(BY_NAME)}")
+for name in sys.argv[1:] or BY_NAME:
+    with workspace() as top:
+        BY_NAME[name](top)
+sys.exit(f"Missed: {'; '.join(map(str.strip, measure.misses))}" if measure.misses else 0)

@@ -1,0 +1,99 @@
+"""Upgrades, key rotation and revocation."""
+
+import fcntl
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from fixtures import tiny
+from tests.support import COMMAND, Signer, codes, wait_for
+
+
+@pytest.fixture
+def release(tmp_path, signer):
+    def make(serial, by=signer, name="acme/a"):
+        source = tiny.gguf(tmp_path / f"source-{serial}/a.gguf", seed=serial)
+        return by.pack(source, tmp_path / f"release-{serial}", "--name", name, "--serial", serial)
+
+    return make
+
+
+def test_only_a_newer_package_from_the_same_signer_replaces_a_model(box, release):
+    old, first, second = release(1), box.one("import", release(2)), box.one("import", release(3), expect=0)
+    assert "replaced" in codes(second) and box.one("list")["digest"] == second["digest"]
+    assert codes(box.one("import", release(9, Signer(box, "other").trusted())), "hold") == {"name-taken"}
+    assert box.one("rollback", "acme/a", expect=0)["digest"] == first["digest"]
+    box.run("remove", "acme/a", expect=0)
+    assert codes(box.one("import", old, expect=1), "hold") == {"rollback"}
+
+
+def test_a_signers_scope(box, release):
+    box.policy(signers={"it-team": {"names": ["acme/*"]}})
+    box.run("import", release(1), expect=0)
+    assert codes(box.one("import", release(2, name="other/a")), "hold") == {"against-policy"}
+
+
+def test_a_key_is_rotated_by_one_update(box, tmp_path, signer, release):
+    def update(name, by, serial, *changes):
+        box.run("trust", "pack", tmp_path / name, "--key", by.key, "--serial", serial, *changes, expect=0)
+        return tmp_path / name
+
+    box.policy(require="signed", signers={"it-team": {"trust_updates": True}})
+    box.run("import", release(1), expect=0)
+    new, other = Signer(box, "new"), Signer(box, "other").trusted()
+    older = update("older", new, 1, "--pin", "ab" * 32)
+    rotation = update("rotation", signer, 2, "--add", "it-team", new.public, "--retire", "it-team")
+    shutil.copytree(rotation, box.drop / "rotation")
+    before = box.json("trust", "list")
+    assert "trust apply" in box.run("run", "--once").stderr and box.json("trust", "list") == before
+
+    box.run("trust", "apply", box.drop / "rotation", expect=0)
+    assert box.one("list")["path"]
+    assert {"signer-retired", "unverified"} <= codes(box.one("import", release(2), expect=1))
+    box.run("import", release(3, new), expect=0)
+
+    before = box.json("trust", "list")
+    forged = update("forged", new, 5, "--pin", "ab" * 32)
+    document = forged / "modelintake-trust.json"
+    document.write_text(document.read_text().replace("abab", "cdcd"))
+    for refused in (older, rotation, forged, update("unauthorised", other, 9, "--pin", "cd" * 32)):
+        box.run("trust", "apply", refused, expect=1)
+    assert box.json("trust", "list") == before
+
+
+def test_a_revoked_signers_model_does_not_come_back(box, tmp_path, release):
+    packages = release(1), release(2)
+    numbers = [box.one("import", package, expect=0)["id"] for package in packages]
+    box.policy(formats=["safetensors"])
+    held = box.one("import", release(3, name="acme/b"), expect=1)["id"]
+    box.policy()
+    assert "Withdrew acme/a" in box.run("trust", "revoke", "it-team", expect=0).stdout
+    assert not list((box.state / "runtimes").rglob("*.gguf")) and not any((box.state / "models").iterdir())
+    for number in (*numbers, held):
+        box.run("approve", number, "--reason", "r", expect=1)
+        assert "revoked" in codes(box.one("retry", number, expect=1))
+    assert box.run("rollback", "acme/a").returncode
+    (packages[1] / "model.sig").unlink()
+    assert "revoked" in codes(box.one("import", packages[1], expect=1))
+    assert box.results("list") == []
+
+
+def test_a_revocation_overtakes_an_intake_that_is_running(box, release):
+    with open(box.state / "private/commit.lock", "w") as lock:
+        box.start()
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        shutil.copytree(release(1), box.drop / "a")
+        wait_for(lambda: any(event["step"] == "checking" for event in box.events("step")))
+        revoke = subprocess.Popen([COMMAND, "--root", box.root, "trust", "revoke", "it-team"])
+        wait_for(lambda: "revoked" in json.dumps(box.json("trust", "list")))
+        assert box.events("verdict") == []
+    assert revoke.wait() == 0
+    assert wait_for(lambda: box.events("verdict"))[0]["codes"] == ["revoked"]
+
+
+def test_a_denied_digest_is_withdrawn_whoever_signed_it(box, release):
+    result = box.one("import", release(1), expect=0)
+    box.run("trust", "deny", result["digest"].upper(), expect=0)
+    assert box.results("list") == [] and "revoked" in codes(box.one("show", result["id"]))

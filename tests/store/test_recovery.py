@@ -1,0 +1,122 @@
+"""Each operation is killed, or its disk fails, at each of its durable writes in turn.
+
+strace does that to the real command. A durable write is a sync or a rename.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+from collections import Counter
+
+import pytest
+
+from fixtures import tiny
+from modelintake.policy.load import load_policy
+from modelintake.service.desk import Desk
+from modelintake.service.drop import DropWatcher
+from modelintake.service.logs import open_log
+from modelintake.system.files import remove_tree
+from modelintake.system.root import Root
+from modelintake.upkeep.verify import verify
+from tests.support import Box, codes, program
+
+WRITES = "fsync,fdatasync,?rename,?renameat,renameat2"
+QUICK = {"drop": {"settle": "0.01s"}}
+
+
+def prepare(operation, box, signer, place):
+    """Bring the box to just before the operation, and give its command."""
+    first, second = (
+        signer.pack(tiny.gguf(place / f"{n}/a.gguf", seed=n), place / f"release-{n}", "--serial", n)
+        for n in (1, 2)
+    )
+    box.policy(**QUICK)
+    if operation == "import":
+        shutil.copytree(first, box.drop / "a")
+        return ["run", "--once"]
+    if operation == "approve":
+        box.policy(require="signed", **QUICK)
+        return ["approve", box.one("import", place / "1")["id"], "--reason", "test"]
+    box.run("import", first, expect=0)
+    if operation == "upgrade":
+        return ["import", second]
+    box.run("import", second, expect=0)
+    return [operation, "a"]
+
+
+def recovered(box):
+    """Do what the daemon does at its start, check that all agrees, and give what is installed and held."""
+    root = Root.at(box.root)
+    desk = Desk(root, load_policy(root.policy), open_log("text"))
+    with desk.store as store:
+        store.recover()
+        DropWatcher().drain(desk)
+        assert verify(desk.intake, []).problems == ()
+        ledger, models = store.ledger, store.ledger.installed()
+        for area, folder in ("blobs", root.blobs), ("quarantine", root.quarantine):
+            kept = ledger.db.column("SELECT sha256 FROM kept WHERE area = ?", area)
+            assert set(os.listdir(folder)) == set(kept)
+        assert set(os.listdir(root.models)) == set(ledger.db.column("SELECT digest FROM models"))
+        served = [path.resolve().parent for path in (root.runtimes / "llama").glob("*/*.gguf")]
+        assert served == [root.models / model.digest for model in models] and not ledger.pending()
+        assert not any(root.staging.iterdir()) and not any(root.drop.iterdir())
+        return tuple(model.digest for model in models), ledger.counts()["held"]
+
+
+@pytest.mark.parametrize("operation", ["import", "approve", "upgrade", "remove", "rollback"])
+def test_every_case_recovers(box, signer, tmp_path, operation):
+    command, trace = prepare(operation, box, signer, tmp_path), tmp_path / "trace"
+    subprocess.run(["cp", "-a", box.root, tmp_path / "before"], check=True)
+
+    def run(*options):
+        remove_tree(box.root)
+        subprocess.run(["cp", "-a", tmp_path / "before", box.root], check=True)
+        return box.run(*command, prefix=[program("strace"), "-o", trace, f"--trace={WRITES}", *options])
+
+    before = recovered(box)
+    assert run().returncode == 0
+    writes, after = Counter(re.findall(r"^(\w+)\(", trace.read_text(), re.MULTILINE)), recovered(box)
+    assert (before != after or operation == "import") and writes["fsync"] and writes["fdatasync"]
+    seen = set()
+    for call, count in writes.items():
+        for number in range(1, count + 1):
+            for fault in ("signal=KILL", "error=ENOSPC", "error=EIO"):
+                done = run(f"--inject={call}:{fault}:when={number}")
+                assert re.search("INJECTED|SIGKILL", trace.read_text()), (call, number, fault)
+                assert "fault in modelintake" not in done.stderr
+                seen.add(state := recovered(box))
+                assert state in ((after,) if done.returncode == 0 else (before, after)), (call, number, fault)
+    assert seen == {before, after}
+
+
+def test_a_delivery_that_kills_the_daemon_twice_is_put_aside(box):
+    model = tiny.gguf(box.drop / "a.gguf")
+    staging = box.state / "private/staging"
+    killer = [program("strace"), "-o", os.devnull, "--inject=?link,linkat:signal=KILL"]
+    for _ in range(2):
+        box.run("run", "--once", prefix=killer, expect=-9)
+    result = box.one("run", "--once", prefix=killer, expect=2)
+    assert "put aside" in result["findings"][0]["message"] and model.exists() and not any(staging.iterdir())
+    box.run("import", model, expect=0)
+
+
+def test_a_disk_that_really_is_full(tmp_path):
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=12M", "tmpfs", tmp_path], capture_output=True
+    ).returncode:
+        pytest.skip("only root can mount a small disk")
+    try:
+        box = Box(tmp_path / "root")
+        box.policy(min_free_space="0 B")
+        box.run("import", tiny.gguf(tmp_path / "a.gguf"), expect=0)
+        model = tiny.gguf(box.drop / "b.gguf", seed=1)
+        subprocess.run(["dd", "if=/dev/zero", f"of={tmp_path}/filler", "bs=4k"], capture_output=True)
+        assert codes(box.one("run", "--once", expect=2)) == {"no-space"} and model.exists()
+        box.run("status", expect=0)
+        box.run("remove", "a", expect=0)
+        (tmp_path / "filler").unlink()
+        assert box.one("run", "--once", expect=0)["name"] == "b"
+        box.run("verify", expect=0)
+    finally:
+        subprocess.run(["umount", tmp_path], check=True)
