@@ -37,9 +37,9 @@ KINDS = [
 
 def meddle(box, done):
     """An admin at work. Gives the number of commands."""
-    for count in itertools.count():
-        if done.wait(1):
-            return count
+    count = 0
+    while not done.wait(1):
+        count += 1
         if count % 10 == 9:
             box.run("verify", expect=0)
         elif count % 2 and len(models := box.results("list")) > BATCH:
@@ -48,6 +48,7 @@ def meddle(box, done):
             first = waiting[0]
             approve = first["verdict"] == "held" and count % 4 == 0
             box.run(*(["approve", "--reason", "soak"] if approve else ["purge"]), first["id"], expect=0)
+    return count
 
 
 def usage(pid):
@@ -80,7 +81,7 @@ def soak(top, count):
     (early_memory, early_files), (memory, files) = samples[len(samples) // 5], samples[-1]
     print(f"{count} deliveries got one right verdict each, beside {commands.result()} rounds of commands.")
     print(
-        f"A fifth of the way in: {early_memory} MB, {early_files} descriptors. At the end: {memory} MB, {files}."
+        f"A fifth of the way in: {early_memory} MB, {early_files} descriptors. Last: {memory} MB, {files}."
     )
     assert memory <= early_memory * 1.1 and files <= early_files + 2
 

@@ -160,7 +160,7 @@ def slow_source(top):
     delivery, slow, trace = _shards(top, GB), top / "slow", top / "trace"
     slow.mkdir()
     subprocess.run(
-        [program("bindfs"), "--read-rate=100000000", "--direct-io", delivery.folder, slow], check=True
+        [program("bindfs"), "--read-rate=100000000", "-o", "direct_io", delivery.folder, slow], check=True
     )
     try:
         paths = [slow / path.name for path in delivery.files]

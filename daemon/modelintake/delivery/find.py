@@ -1,6 +1,9 @@
 """Group a delivery's files into candidates. Files that belong to no model are only counted."""
 
+import gc
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from modelintake.core import limits, names
@@ -41,6 +44,17 @@ class Found(NamedTuple):
     awaits_weights: bool = False  # there are a model's small files, and no model
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large listing is many objects and no garbage. Looking for some would take a third of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_collector_paused()
 def find(tree: Tree, *, keep_all: bool, archives: bool = True) -> Found:
     """`keep_all` is for drop folders, whose files will be removed. No archive is opened inside another."""
     listing = Listing(tree, keep_all=keep_all)

@@ -21,11 +21,12 @@ def identify(listing: Listing) -> None:
     unnamed = []
     for folder in listing.top.walk():
         for file in folder.files.values():
-            if is_modelscope_record(file):
+            unusual = naming.says_nothing(file.name)  # most names on a stick are not
+            if unusual and is_modelscope_record(file):
                 continue
-            if _TELLING.search(file.name) or kinds.is_refused_weights_name(file.name):
+            if _TELLING.search(file.name) or (unusual and kinds.is_refused_weights_name(file.name)):
                 _by_name(listing, folder, file)
-            elif naming.says_nothing(file.name) or file.origin == listing.tree.focus:
+            elif unusual or file.origin == listing.tree.focus:
                 unnamed.append((folder, file))
     unnamed = [
         (folder, file)
