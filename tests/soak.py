@@ -1,6 +1,5 @@
 """Many mixed deliveries, with commands run beside the daemon. Usage: python -m tests.soak [COUNT]"""
 
-import itertools
 import os
 import shutil
 import sys
@@ -80,9 +79,7 @@ def soak(top, count):
     box.run("verify", expect=0)
     (early_memory, early_files), (memory, files) = samples[len(samples) // 5], samples[-1]
     print(f"{count} deliveries got one right verdict each, beside {commands.result()} rounds of commands.")
-    print(
-        f"A fifth of the way in: {early_memory} MB, {early_files} descriptors. Last: {memory} MB, {files}."
-    )
+    print(f"A fifth of the way in: {early_memory} MB, {early_files} descriptors. Last: {memory} MB, {files}.")
     assert memory <= early_memory * 1.1 and files <= early_files + 2
 
 

@@ -5,11 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import Box, Signer, wait_for
+from tests import support
+from tests.support import Box, Signer
 from tests.vm import images, rig
 from tests.vm.machine import Machine
 
 POLICY = "/etc/modelintake/policy.yaml"
+
+
+def wait_for(condition, seconds=300):
+    """Seldom, because each look takes the guest's one processor from a daemon that gives way."""
+    return support.wait_for(condition, seconds, pause=3)
 
 
 class Appliance(Machine):
@@ -19,7 +25,7 @@ class Appliance(Machine):
         super().__init__(folder)
         self.signer = Signer(Box(self.folder / "workstation/root"), "it-team")
         self.sticks = 0
-        self._cursor = None
+        self._since = None
 
     def policy(self, **keys):
         quick = {"require": "checksum", "trial": {"mode": "off"}, "drop": {"settle": "2s"}}
@@ -34,25 +40,25 @@ class Appliance(Machine):
 
     def forget(self):
         """`events` begins here."""
-        self._cursor = self.run("journalctl -q -n0 --show-cursor").stdout.split()[-1]
+        self._since = self.run("date +%s.%6N").stdout.strip()
+
+    def _query(self, kind):
+        return f"journalctl -q -o json --all --no-tail --since=@{self._since} MODELINTAKE_KIND={kind}"
 
     def events(self, kind):
-        query = f"journalctl -o json --all --cursor='{self._cursor}' MODELINTAKE_KIND={kind}"
-        # Not --after-cursor, which in systemd 252 skips the first entry that matches.
-        entries = map(json.loads, self.run(query).stdout.split("\n")[:-1])
-        return [entry for entry in entries if entry["__CURSOR"] != self._cursor]
+        return [json.loads(line) for line in self.run(self._query(kind)).stdout.split("\n")[:-1]]
 
     def until(self, kind, count=1):
-        try:
-            return wait_for(lambda: len(found := self.events(kind)) >= count and found, 400)
-        except AssertionError:
-            pytest.fail(f"no {kind}:\n{self.run('journalctl -n 60').stdout}")
+        follow = f"exec 3< <(exec {self._query(kind)} --follow); head -n {count} <&3; kill $!"
+        done = self.run(follow, expect=None, seconds=400)
+        assert done.status == 0, f"no {kind}:\n{self.run('journalctl -n 60').stdout}"
+        return [json.loads(line) for line in done.stdout.split("\n")[:-1]]
 
     def verdicts(self):
         return {event["MODELINTAKE_NAME"]: event["MODELINTAKE_VERDICT"] for event in self.events("verdict")}
 
-    def insert(self, image, **options):
-        self.sticks += 1
+    def insert(self, image, *, again=False, **options):
+        self.sticks += not again
         self.plug(serial := f"STICK{self.sticks}", image, **options)
         return serial
 

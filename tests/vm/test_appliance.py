@@ -13,9 +13,9 @@ import pytest
 
 from fixtures import broken, tiny
 from tests.delivery import sticks
-from tests.support import COMMAND, wait_for
+from tests.support import COMMAND
 from tests.vm import images, rig
-from tests.vm.conftest import POLICY
+from tests.vm.conftest import POLICY, wait_for
 
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(1800)]
 
@@ -66,7 +66,7 @@ def test_the_manual_leads_to_the_first_model_and_each_format_passes_its_trial(ap
         ("safetensors", "ran"),
     }
     assert {(r["source"]["label"], r["source"]["serial"]) for r in results} == {("MODELS", "STICK2")}
-    assert appliance.read(image) == {} and appliance.events("recognised")
+    assert appliance.read(image, again=True) == {} and appliance.events("recognised")
 
 
 def test_the_bundled_server_answers(appliance):
@@ -157,7 +157,7 @@ def test_a_quick_swap_and_two_at_once(appliance, content):
         made.append(images.volume(content / f"{name}.img", "fat32", content / name))
     appliance.forget()
     serial = appliance.insert(made[0])
-    wait_for(lambda: appliance.run("ls /dev/disk/by-label/MODELS", None).status == 0)
+    appliance.run("udevadm wait --timeout=120 /dev/disk/by-label/MODELS")
     appliance.pull(serial)
     serials = [appliance.insert(image) for image in made[1:]]
     wait_for(lambda: {"left", "right"} <= appliance.verdicts().keys() and "Safe to" in appliance.status())
