@@ -1,17 +1,23 @@
 """Each operation is killed, or its disk fails, at each of its durable writes in turn.
 
-strace does that to the real command. A durable write is a sync or a rename.
+strace does that to the real command. A durable write is a sync or a rename. To make hundreds of cases
+quick, the command is forked from this process, and the parsers, which write nothing, run in it unconfined.
 """
 
+import ctypes
 import os
 import re
 import shutil
 import subprocess
+import sys
 from collections import Counter
+from contextlib import nullcontext
+from importlib import import_module
 
 import pytest
 
 from fixtures import tiny
+from modelintake.cli import main
 from modelintake.policy.load import load_policy
 from modelintake.service.desk import Desk
 from modelintake.service.drop import DropWatcher
@@ -22,7 +28,46 @@ from modelintake.upkeep.verify import verify
 from tests.support import Box, codes, program
 
 WRITES = "fsync,fdatasync,?rename,?renameat,renameat2"
-QUICK = {"drop": {"settle": "0.01s"}}
+QUICK = {"drop": {"settle": "0s"}}
+
+
+PR_SET_PTRACER = 0x59616D61
+
+
+class InProcess(nullcontext):
+    unconfined = None
+
+    def __init__(self, module, jail):
+        super().__init__(self)
+        self._module = import_module(module)
+
+    def call(self, function, argument, answer, seconds):
+        return getattr(self._module, function)(argument)
+
+
+def traced(box, command, log, *options):
+    """The command's exit status. Its output and the trace are in `log`."""
+    wait, go = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(-1))
+            sys.argv = ["modelintake", "--root", str(box.root), *map(str, command)]
+            sys.stdout = sys.stderr = log.open("a", buffering=1)
+            os.read(wait, 1)
+            main()
+        except SystemExit as exit:
+            os._exit(exit.code)
+        finally:
+            os._exit(99)
+    log.write_text("")
+    strace = [program("strace"), "-p", str(pid), "-A", "-o", log, f"--trace={WRITES}", *options]
+    with subprocess.Popen(strace, stderr=subprocess.PIPE) as tracer:
+        attached = tracer.stderr.readline()
+        os.write(go, b"!")
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    os.close(wait), os.close(go)
+    assert b"attached" in attached and status != 99 and "fault in modelintake" not in log.read_text()
+    return status
 
 
 def prepare(operation, box, signer, place):
@@ -65,28 +110,29 @@ def recovered(box):
 
 
 @pytest.mark.parametrize("operation", ["import", "approve", "upgrade", "remove", "rollback"])
-def test_every_case_recovers(box, signer, tmp_path, operation):
+def test_every_case_recovers(box, signer, tmp_path, monkeypatch, operation):
+    monkeypatch.setattr("modelintake.judge.Child", InProcess)
+    import_module("modelintake.cli.progress")
     command, trace = prepare(operation, box, signer, tmp_path), tmp_path / "trace"
     subprocess.run(["cp", "-a", box.root, tmp_path / "before"], check=True)
 
     def run(*options):
         remove_tree(box.root)
         subprocess.run(["cp", "-a", tmp_path / "before", box.root], check=True)
-        return box.run(*command, prefix=[program("strace"), "-o", trace, f"--trace={WRITES}", *options])
+        return traced(box, command, trace, *options)
 
     before = recovered(box)
-    assert run().returncode == 0
+    assert run() == 0
     writes, after = Counter(re.findall(r"^(\w+)\(", trace.read_text(), re.MULTILINE)), recovered(box)
     assert (before != after or operation == "import") and writes["fsync"] and writes["fdatasync"]
     seen = set()
     for call, count in writes.items():
         for number in range(1, count + 1):
             for fault in ("signal=KILL", "error=ENOSPC", "error=EIO"):
-                done = run(f"--inject={call}:{fault}:when={number}")
+                status = run(f"--inject={call}:{fault}:when={number}")
                 assert re.search("INJECTED|SIGKILL", trace.read_text()), (call, number, fault)
-                assert "fault in modelintake" not in done.stderr
                 seen.add(state := recovered(box))
-                assert state in ((after,) if done.returncode == 0 else (before, after)), (call, number, fault)
+                assert state in ((after,) if status == 0 else (before, after)), (call, number, fault)
     assert seen == {before, after}
 
 

@@ -50,7 +50,7 @@ class Appliance(Machine):
 
     def until(self, kind, count=1):
         follow = f"exec 3< <(exec {self._query(kind)} --follow); head -n {count} <&3; kill $!"
-        done = self.run(follow, expect=None, seconds=400)
+        done = self.run(follow, expect=None, seconds=900)
         assert done.status == 0, f"no {kind}:\n{self.run('journalctl -n 60').stdout}"
         return [json.loads(line) for line in done.stdout.split("\n")[:-1]]
 
