@@ -29,7 +29,7 @@ deb: .venv/.dev
 deb-loaders: .venv/.dev llama-wheel
 	$(BIN)/python systemd/deb/build.py --loaders
 
-test-vm: .venv/.dev llama-wheel
+test-vm: .venv/.dev llama-wheel runtimes
 	$(BIN)/pytest -m vm tests/vm
 
 FUZZ_SECONDS ?= 600

@@ -24,7 +24,7 @@ class Appliance(Machine):
     def __init__(self, folder):
         super().__init__(folder)
         self.signer = Signer(Box(self.folder / "workstation/root"), "it-team")
-        self.sticks = 0
+        self.sticks, self.restored = 0, "@0"
         self._since = None
 
     def policy(self, **keys):

@@ -52,9 +52,9 @@ def installer_stick(folder, *, loaders):
     return stick
 
 
-def manual(heading):
-    """The commands that docs/install.md gives under this heading."""
-    page = (PROJECT / "docs/install.md").read_text()
+def manual(heading, name="install"):
+    """The commands that a page of the manual gives under this heading."""
+    page = (PROJECT / f"docs/{name}.md").read_text()
     (section,) = re.findall(rf"^#+ {re.escape(heading)}\n(.*?)(?=^##+ |\Z)", page, re.MULTILINE | re.DOTALL)
     blocks = re.findall(r"^```sh\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
     assert blocks, heading

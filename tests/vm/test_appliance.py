@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fixtures import broken, tiny
+from fixtures import broken, real, tiny
 from tests.delivery import sticks
 from tests.support import COMMAND
 from tests.vm import images, rig
@@ -244,6 +245,35 @@ def test_sudo_reads_a_private_home_and_never_writes_through_a_planted_link(appli
     )
 
 
+def test_a_real_model_is_refused_mended_upgraded_and_rolled_back(appliance, content):
+    def pack(source, serial):
+        shutil.rmtree(content / "smol", ignore_errors=True)
+        return appliance.signer.pack(source, content / "smol", "--name", "smol", "--serial", serial)
+
+    source = real.smollm_gguf()
+    os.truncate(pack(source, 1) / source.name, 2**22)
+    assert appliance.read(stick(content)) == {"smol": "quarantined"}
+    assert "incomplete" in appliance.run(appliance.status().split(": ")[1].split(".")[0]).stdout
+    pack(source, 1)
+    assert appliance.read(stick(content, "exfat", mib=160)) == {"smol": "accepted"}
+    pack(tiny.gguf(content.parent / "next.gguf", seed=90), 2)
+    assert appliance.read(stick(content)) == {"smol": "accepted"}
+    assert appliance.json("rollback smol")["results"][0]["serial"] == 1
+    appliance.run("modelintake remove smol")
+
+
+def test_the_runbook_backs_up_and_restores(appliance):
+    held = next(one for one in appliance.json("status")["waiting"] if one["verdict"] == "held")
+    appliance.run_as("admin", f"sudo {held['next']}")
+    before = appliance.json("list")
+    appliance.run_as("admin", rig.manual("Back up", "runbook"))
+    appliance.run("modelintake remove mine")
+    appliance.run_as("admin", rig.manual("Restore", "runbook"))
+    assert appliance.json("list") == before
+    assert "it once had the head" in appliance.run("modelintake verify", expect=1).stdout
+    appliance.restored = appliance.run("date +@%s").stdout.strip()
+
+
 @pytest.mark.parametrize("cut", range(5))
 def test_a_power_cut_loses_nothing_that_was_accepted(appliance, content, cut):
     names = {f"cut{cut}-{number}" for number in range(3)}
@@ -264,7 +294,7 @@ def test_a_power_cut_loses_nothing_that_was_accepted(appliance, content, cut):
         appliance.assert_no_mount()
         appliance.pull("ATSTART")
     assert reported and reported <= {result["name"] for result in appliance.json("list")["results"]}
-    assert appliance.json("verify")["problems"] == []
+    assert appliance.json(f"verify --since {appliance.restored}")["problems"] == []
     assert appliance.run("ls -A /var/lib/modelintake/private/staging").stdout == ""
 
 

@@ -20,8 +20,6 @@ from modelintake.delivery.source import Tree
 from modelintake.formats import kinds
 from modelintake.system.files import decode
 
-DOWNLOAD_RECORDS = ".cache/huggingface"
-
 _SHORTEST_DIGEST = 32
 _DIGEST = re.compile(r"\b[0-9a-f]{32,128}\b|\b(?:[0-9a-f]{2} ){15}[0-9a-f]{2}\b|\bCRC32\b", re.IGNORECASE)
 _HINT = re.compile(r"hash|sum|sha|md5|digest|verif|manifest|tree|files|sibling", re.IGNORECASE)
