@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fixtures import broken, tiny
-from tests.support import codes
+from tests.support import Signer, codes
 
 CONTRACT = {"id", "name", "format", "digest", "verdict", "evidence", "signer", "path", "findings", "files"}
 
@@ -170,6 +170,7 @@ def test_a_file_that_two_models_share_is_stored_once_and_outlives_one(box, tmp_p
         (["show", "\udcff\x1b"], "list --all"),
         (["remove", "\udcff"], "modelintake list"),
         (["explain", "pickel"], "Did you mean pickle?"),
+        (["improt"], "Did you mean 'import'?"),
         (["reload"], "not running"),
         (["policy", "check", "two"], "cannot be read"),
     ],
@@ -207,3 +208,15 @@ def test_status_and_list_say_what_was_not_tried_and_that_nothing_reads_it(box, t
     assert "No runtime is known" in unread and "not-tried" in untried
     box.policy(runtimes=[{"kind": "hub-cache", "dir": str(tmp_path / "hub")}])
     assert box.json("status")["warnings"] == [untried]
+
+
+def test_each_next_step_is_one_that_can_work(box, tmp_path):
+    def next_step(source):
+        return next(
+            item["fix"] for item in box.one("import", source)["findings"] if item["code"] == "unverified"
+        )
+
+    box.policy(require="pinned")
+    assert "trust pin" in next_step(tiny.gguf(tmp_path / "a.gguf"))
+    assert "trust add" in next_step(Signer(box, "stranger").pack(tmp_path / "a.gguf", tmp_path / "package"))
+    assert "modelintake" not in next_step(broken.cut_short(tmp_path / "a.gguf"))

@@ -69,6 +69,8 @@ def test_a_revoked_signers_model_does_not_come_back(box, tmp_path, release):
     box.policy(formats=["safetensors"])
     held = box.one("import", release(3, name="acme/b"), expect=1)["id"]
     box.policy()
+    assert [one["id"] for one in box.results("trust", "revoke", "it-team", "--dry-run")] == numbers[::-1]
+    assert box.one("list")["path"]
     assert "Withdrew acme/a" in box.run("trust", "revoke", "it-team", expect=0).stdout
     assert not list((box.state / "runtimes").rglob("*.gguf")) and not any((box.state / "models").iterdir())
     for number in (*numbers, held):

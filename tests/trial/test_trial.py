@@ -86,6 +86,7 @@ def test_stripped_code_needs_an_approval_and_a_trial_that_none_can_waive(box, tm
         assert codes(derived, "hold") == {"derived"}
         result = box.one("approve", derived["id"], "--reason", "native class")
         assert result["verdict"] == outcome and "modeling_tiny.py" not in installed(result)
+    assert "modelintake approve" not in said(result, "derived")
     assert box.one("approve", derived["id"], "--reason", "again", expect=1)["verdict"] == "held"
     assert "auto_map" not in (box.state / "models" / box.one("list")["digest"] / "config.json").read_text()
 

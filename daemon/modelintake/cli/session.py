@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from modelintake.core.errors import PolicyError
+from modelintake.core.evidence import Trust
 from modelintake.core.results import Result
 from modelintake.store.chain import Link
 from modelintake.store.store import Store
@@ -56,6 +57,17 @@ def trust_changed(root: Root, changes: Sequence[str]) -> list[Result]:
                 with intake.store.change():
                     intake.store.note("trust", detail={"changes": list(changes)})
             return enforce_trust(intake)
+
+    return as_service_user(root, work, list[Result])
+
+
+def would_withdraw(root: Root, trust: Trust) -> list[Result]:
+    """The models that this trust would withdraw. Stays root."""
+    from modelintake.upkeep.enforce import revoked
+
+    def work() -> list[Result]:
+        with open_store(root) as store:
+            return [store.ledger.view(record) for _, record, _ in revoked(store.ledger, trust)]
 
     return as_service_user(root, work, list[Result])
 

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from modelintake.cli.common import emit, json_option
 from modelintake.cli.display import print_table, say
-from modelintake.cli.trust_changes import change
+from modelintake.cli.trust_changes import change, dry_run_option, rehearse
 from modelintake.core import text
 from modelintake.core.errors import UsageError
 from modelintake.core.evidence import TrustedKey
@@ -88,15 +88,18 @@ def retire(root: Root, name: str, as_json: bool) -> None:
 
 @command.command()
 @click.argument("name")
+@dry_run_option
 @json_option
 @click.pass_obj
-def revoke(root: Root, name: str, as_json: bool) -> None:
+def revoke(root: Root, name: str, dry_run: bool, as_json: bool) -> None:
     """Distrust a signer or one key, and withdraw its models.
 
     NAME is a signer or a key's fingerprint. Each model that only it vouched for leaves every runtime for
     the quarantine. This cannot be undone.
     """
-    change(root, lambda store: trust.demote(store, _named(store, name), "revoked"), as_json)
+    (rehearse if dry_run else change)(
+        root, lambda store: trust.demote(store, _named(store, name), "revoked"), as_json
+    )
 
 
 @command.command()
@@ -131,16 +134,17 @@ def unpin(root: Root, digests: tuple[str, ...], as_json: bool) -> None:
 
 @command.command()
 @_digests_argument
+@dry_run_option
 @json_option
 @click.pass_obj
-def deny(root: Root, digests: tuple[str, ...], as_json: bool) -> None:
+def deny(root: Root, digests: tuple[str, ...], dry_run: bool, as_json: bool) -> None:
     """Refuse digests for good, and withdraw their models.
 
     Give a model's digest, or the SHA-256 of any file that a loader reads, whoever signed it. This cannot
     be undone.
     """
     wanted = read_digests(digests)
-    change(root, lambda store: trust.deny(store, wanted), as_json)
+    (rehearse if dry_run else change)(root, lambda store: trust.deny(store, wanted), as_json)
 
 
 @command.command("list")

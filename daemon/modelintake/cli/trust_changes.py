@@ -3,12 +3,16 @@
 import os
 from collections.abc import Callable, Sequence
 
+import click
+
 from modelintake.cli.common import emit
 from modelintake.cli.display import say
 from modelintake.core.errors import UsageError
 from modelintake.provenance import trust
 from modelintake.provenance.trust import Store
 from modelintake.system.root import Root
+
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show what it would change and withdraw.")
 
 
 def change(
@@ -44,3 +48,18 @@ def change(
         say("No installed model is affected.")
     for note in notes:
         say(note)
+
+
+def rehearse(root: Root, make: Callable[[Store], Store], as_json: bool, notes: Sequence[str] = ()) -> None:
+    """Say what `change` would do."""
+    from modelintake.cli.session import would_withdraw
+
+    before = trust.load_store(root.trust)
+    after = make(before)
+    changes, affected = trust.differences(before, after), would_withdraw(root, after.trust)
+    if as_json:
+        emit(changes=changes, results=affected, notes=notes)
+        return
+    withdrawals = (f"It would withdraw {result.name} (intake {result.id})." for result in affected)
+    for line in (*changes, *withdrawals, *notes, "That was a dry run. Nothing was changed."):
+        say(line)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from modelintake.cli.common import emit, json_option
 from modelintake.cli.display import say
 from modelintake.cli.signing import key_option, out_argument, serial_option, signing_key
-from modelintake.cli.trust_changes import change
+from modelintake.cli.trust_changes import change, dry_run_option, rehearse
 from modelintake.core import limits
 from modelintake.core.errors import Declined, UsageError
 from modelintake.core.evidence import TRUST_SIGNATURE_FILE, TRUST_UPDATE_FILE, KeyState, TrustedKey
@@ -85,7 +85,7 @@ def _from_files(selectors: Iterable[str], state: KeyState) -> list[TrustedKey]:
 
 @click.command()
 @click.argument("path", type=click.Path(path_type=Path, exists=True))
-@click.option("--dry-run", is_flag=True, help="Verify it and show what it would change.")
+@dry_run_option
 @json_option
 @click.pass_obj
 def apply(root: Root, path: Path, dry_run: bool, as_json: bool) -> None:
@@ -111,16 +111,7 @@ def apply(root: Root, path: Path, dry_run: bool, as_json: bool) -> None:
         notes.extend([*applied.skipped, f"This is update {update.serial}, signed by {key.signer}."])
         return applied.store
 
-    if not dry_run:
-        change(root, make, as_json, notes=notes)
-        return
-    store = trust.load_store(root.trust)
-    changes = trust.differences(store, make(store))
-    if as_json:
-        emit(changes=changes, results=[], notes=notes)
-        return
-    for line in (*changes, *notes, "That was a dry run. Nothing was changed."):
-        say(line)
+    (rehearse if dry_run else change)(root, make, as_json, notes=notes)
 
 
 def _read(path: Path) -> tuple[bytes, bytes]:

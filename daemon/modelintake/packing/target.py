@@ -26,10 +26,7 @@ _SYSTEM_ENTRIES = {
 
 def require_empty(out: Path) -> None:
     if os.path.lexists(out) and not (out.is_dir() and set(os.listdir(out)) <= _SYSTEM_ENTRIES):
-        raise UsageError(
-            f"{out} exists and is not an empty folder. The folder itself becomes the package, so name a "
-            "new one or delete this one."
-        )
+        raise UsageError(f"{out} exists and is not an empty folder. Name a new folder, which is then made.")
     if not os.access(nearest(out), os.W_OK) or not nearest(out).is_dir():
         raise UsageError(f"{nearest(out)} is not a folder that you can write to. Is the stick mounted?")
 

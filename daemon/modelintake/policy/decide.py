@@ -18,6 +18,7 @@ from modelintake.policy.schema import Policy
 from modelintake.policy.standing import Standing, revocations, weigh
 
 _TRIAL_HOLDS = ("trial-failed", "not-tried")
+_REFUSAL_FIRST = "Deal with the refusal first."
 
 
 class Decision(Struct, frozen=True):
@@ -87,8 +88,12 @@ def decide(
         waived = tuple(dict.fromkeys(hold.code for hold in holds))
         findings = [item for item in findings if item.effect is not Effect.HOLD]
         findings += [finding("waived", f"{hold.code}: {hold.message}", file=hold.file) for hold in holds]
-    if verdict_of(findings) is Verdict.HELD and policy.approvals:
-        findings = [_offer_approval(item, facts) for item in findings]
+    if verdict_of(findings) is Verdict.QUARANTINED:
+        findings = [
+            replace(item, fix=_REFUSAL_FIRST) if item.effect is Effect.HOLD else item for item in findings
+        ]
+    elif policy.approvals and all(_can_waive(hold, facts) for hold in holds):
+        findings = [_offer_approval(item) for item in findings]
 
     accepted = verdict_of(findings) is Verdict.ACCEPTED
     if accepted and is_new and current:
@@ -145,8 +150,8 @@ def _waives(waiver: Waiver, facts: Facts, holds: Iterable[Finding]) -> bool:
     )
 
 
-def _offer_approval(item: Finding, facts: Facts) -> Finding:
-    if item.effect is not Effect.HOLD or "modelintake approve" in item.fix or not _can_waive(item, facts):
+def _offer_approval(item: Finding) -> Finding:
+    if item.effect is not Effect.HOLD or "modelintake approve" in item.fix:
         return item
     return replace(item, fix=f"{item.fix} {APPROVE}")
 

@@ -11,6 +11,7 @@ from modelintake.policy.facts import Facts, History, Release
 from modelintake.policy.schema import Lists, Policy
 from modelintake.policy.standing import Standing, in_scope
 
+_SIGNATURE_NOTES = ("signer-unknown", "signer-retired", "signature-partial", "signature-unreadable")
 _EVIDENCE = {
     Level.NONE: "nothing vouches for this model",
     Level.CHECKSUM: "its checksums show that the copy is intact, but not who made it",
@@ -54,7 +55,9 @@ def evidence(facts: Facts, policy: Policy, standing: Standing) -> Iterator[Findi
         if required is Level.CHECKSUM:
             ways = ["Bring a SHA256SUMS with it, or the whole folder that `hf download --local-dir` made"]
         fix = ", or ".join(ways) + "."
-        if standing.level is Level.NONE:
+        if hint := next((item for item in standing.findings if item.code in _SIGNATURE_NOTES), None):
+            fix = hint.fix  # it came signed, so "bring it signed" would not help
+        elif standing.level is Level.NONE and facts.inspection.format == "safetensors":
             fix += " (`cp -r model/*` leaves behind the hashes in `.cache`.)"
         yield finding("unverified", f"{_EVIDENCE[standing.level]}; the policy requires `{required}`", fix=fix)
     if standing.signer and not in_scope(facts.name, standing.signer, policy):

@@ -85,7 +85,12 @@ def revocations(facts: Facts, trust: Trust, history: History) -> list[Finding]:
         keys = [key for key in map(trust.key, fingerprints) if key]
         if keys and all(key.state == "revoked" for key in keys):
             who = text.some(sorted({key.signer for key in keys}))
-            found.append(finding("revoked", f"only a revoked key of {who} has vouched for this model"))
+            found.append(
+                finding(
+                    "revoked",
+                    f"only a revoked key of {who} signed these weights, now or earlier",
+                )
+            )
         if keys and (fingerprints is whole or found):
             break
     return found

@@ -17,6 +17,7 @@ from modelintake.core.evidence import TrustedKey
 from modelintake.provenance.attestation import Unreadable
 
 DAMAGE = (
+    NotImplementedError,
     ValueError,
     TypeError,
     UnsupportedAlgorithm,

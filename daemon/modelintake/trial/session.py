@@ -34,7 +34,7 @@ class Loader(NamedTuple):
 
     def absent(self) -> str | None:
         lacking = [package for package in self.packages if not find_spec(package)]
-        return f"{' and '.join(lacking)} is not installed" if lacking else None
+        return f"{' and '.join(lacking)} {'are' if lacking[1:] else 'is'} not installed" if lacking else None
 
     @property
     def how_to_install(self) -> str:

@@ -1,8 +1,10 @@
 """Keeping what is installed in line with the trust store, after a revocation or a denial."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
-from modelintake.core.evidence import Level
+from modelintake.core.evidence import Level, Trust
 from modelintake.core.findings import Finding, Verdict, tidy
 from modelintake.core.results import Result
 from modelintake.intake import Intake
@@ -10,29 +12,32 @@ from modelintake.policy.decide import numbered
 from modelintake.policy.standing import revocations
 from modelintake.store import holdings
 from modelintake.store.chain import now
-from modelintake.store.ledger import Record
+from modelintake.store.ledger import Ledger, Record
 from modelintake.store.shelves import BLOBS, QUARANTINE
 from modelintake.store.store import Store
 
 
 def enforce_trust(intake: Intake) -> list[Result]:
     """Move each revoked model, installed or kept for `rollback`, to the quarantine. Safe to repeat."""
-    store, ledger = intake.store, intake.store.ledger
-    withdrawn = []
+    store = intake.store
     with store.commit_lock():
-        trust = intake.trust()
-        if not trust.denied and all(key.state != "revoked" for key in trust.keys):
-            return []
-        for name, *numbers in ledger.bindings():
-            for record in filter(None, (ledger.record(number or 0) for number in numbers)):
-                facts = ledger.facts(record.id)
-                if reasons := revocations(facts, trust, ledger.history(facts)):
-                    withdrawn.append(_withdraw(store, name, record, reasons))
+        withdrawn = [_withdraw(store, *case) for case in revoked(store.ledger, intake.trust())]
     if withdrawn:
         intake.register()
     for result in withdrawn:
         intake.announce(result)
     return withdrawn
+
+
+def revoked(ledger: Ledger, trust: Trust) -> Iterator[tuple[str, Record, list[Finding]]]:
+    """Each stored model that this trust does not allow, with its name and the reasons."""
+    if not trust.denied and all(key.state != "revoked" for key in trust.keys):
+        return
+    for name, *numbers in ledger.bindings():
+        for record in filter(None, (ledger.record(number or 0) for number in numbers)):
+            facts = ledger.facts(record.id)
+            if reasons := revocations(facts, trust, ledger.history(facts)):
+                yield name, record, reasons
 
 
 def _withdraw(store: Store, name: str, record: Record, reasons: list[Finding]) -> Result:
