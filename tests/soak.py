@@ -10,7 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from fixtures import broken, tiny
+from modelintake.cli.session import open_intake
 from modelintake.system.files import remove_tree
+from modelintake.system.root import Root
+from modelintake.upkeep.removal import remove
 from tests.support import Box, wait_for
 
 BATCH = 20
@@ -41,8 +44,10 @@ def meddle(box, done):
         count += 1
         if count % 10 == 9:
             box.run("verify", expect=0)
-        elif count % 2 and len(models := box.results("list")) > BATCH:
-            box.run("remove", models[0]["name"], expect=0)
+        elif count % 2:  # the daemon's memory follows the number of installed models, so that is kept level
+            with open_intake(Root.at(box.root)) as intake:
+                for model in intake.store.ledger.installed()[BATCH:]:
+                    remove(intake, model.name)
         elif waiting := box.json("status", expect=0)["waiting"]:
             first = waiting[0]
             approve = first["verdict"] == "held" and count % 4 == 0

@@ -4,7 +4,7 @@ import errno
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -74,6 +74,12 @@ class Examiner:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    def give_way(self) -> None:
+        """To a long copy, which would otherwise share the cores with their start."""
+        for child in (self._inspector, self._voucher):
+            with suppress(OSError, AttributeError):  # the hardened unit and Windows allow no such call
+                os.setpriority(os.PRIO_PROCESS, child.pid, os.getpriority(os.PRIO_PROCESS, 0) + 10)
+
     def examine(self, copy: Copy, source: Source, trust: Trust) -> Facts:
         staged, folder = copy.staged, str(copy.folder)
         seconds = seconds_for(sum(file.size for file in staged.files))
@@ -129,6 +135,8 @@ def examine_candidate(
     folder = Path(tempfile.mkdtemp(dir=work))
     with ExitStack() as stack:
         ready: Examiner | None = stack.enter_context(Examiner(folder, work))
+        if ready and candidate.size >= limits.GIB:
+            ready.give_way()
         copies = stage(
             tree,
             candidate,

@@ -176,11 +176,12 @@ def slow_source(top):
         only = [word for path in paths for word in ("-P", path)]
         delivery.ours(
             slow,
-            ["strace", "-f", "--seccomp-bpf", "-y", "-z", "-s0", "-o", trace, "-e", "read,pread64", *only],
+            ["strace", "-ff", "-ttt", "-y", "-z", "-s0", "-o", trace, "-e", "read,pread64", *only],
         )
     finally:
         subprocess.run(["fusermount3", "-u", slow], check=True)
-    lines = [line for line in trace.read_text().splitlines() if "safetensors>" in line]
+    lines = (line for part in top.glob("trace.*") for line in part.read_text().splitlines())
+    lines = sorted(line for line in lines if "safetensors>" in line)
     reads = [(line.split("<")[1].split(">")[0], int(line.rpartition("= ")[2])) for line in lines]
     total = sum(path.stat().st_size for path in delivery.files)
     report("  bytes read / bytes in the model", sum(size for _, size in reads) / total, most=1.001)

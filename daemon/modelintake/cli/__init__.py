@@ -1,5 +1,6 @@
 """The `modelintake` command. Each subcommand is a module here, imported only when it is called."""
 
+import gc
 import io
 import os
 import sys
@@ -97,6 +98,7 @@ def cli(context: click.Context, root: str | None) -> None:
 def main() -> None:
     # NumPy would start a thread for each core, and we use it for nothing that they help with.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(20_000)  # imports make many objects and no garbage
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -106,4 +108,6 @@ def main() -> None:
         from modelintake.cli.errors import report
 
         status = report(error, as_json="--json" in sys.argv[1:])
+    finally:
+        gc.freeze()  # nor is any worth looking for on the way out
     sys.exit(status or 0)
