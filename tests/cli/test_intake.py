@@ -53,6 +53,14 @@ def test_check_gives_the_verdicts_of_import_and_keeps_nothing(box, tmp_path):
     assert [r["digest"] for r in checked] == [r["digest"] for r in imported]
 
 
+def test_check_says_where_an_id_comes_from(box, tmp_path):
+    model = tiny.gguf(tmp_path / "a.gguf")
+    assert "`import` the model" not in box.run("check", model, expect=0).stderr
+    box.policy(require="signed")
+    held = box.run("check", model, expect=1)
+    assert "approve ID" in held.stdout and "`import` the model" in held.stderr
+
+
 def test_check_knows_the_names_that_are_taken(box, tmp_path):
     box.run("import", tiny.gguf(tmp_path / "one" / "a.gguf"), expect=0)
     assert codes(box.one("check", tiny.gguf(tmp_path / "two" / "a.gguf", seed=1)), "hold") == {"name-taken"}

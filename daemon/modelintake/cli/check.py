@@ -12,6 +12,7 @@ from modelintake.cli.progress import progress_bar
 from modelintake.core.errors import UsageError
 from modelintake.core.evidence import Trust
 from modelintake.delivery.broker import open_tree
+from modelintake.policy.decide import BY_NUMBER
 from modelintake.policy.facts import Facts, History
 from modelintake.policy.load import load_policy
 from modelintake.policy.schema import Policy
@@ -54,6 +55,8 @@ def command(root: Root, path: Path, name: str | None, as_json: bool) -> None:
                 progress=progress,
             )
         ]
+    if not as_json and any(BY_NUMBER.search(item.fix) for result in results for item in result.findings):
+        say("A check keeps nothing. To get the ID that a step below asks for, `import` the model.", err=True)
     report(results, found.notices, found.unrelated, as_json)
 
 

@@ -17,6 +17,7 @@ from modelintake.policy.facts import Facts, History, Release, Waiver
 from modelintake.policy.schema import Policy
 from modelintake.policy.standing import Standing, revocations, weigh
 
+BY_NUMBER = re.compile(r"\b(approve|retry|purge|show) ID\b")
 _TRIAL_HOLDS = ("trial-failed", "not-tried")
 _REFUSAL_FIRST = "Deal with the refusal first."
 
@@ -112,8 +113,7 @@ def decide(
 
 def numbered(result: Result, number: int) -> Result:
     """Give a result its intake number, also in the commands that its findings suggest."""
-    command = re.compile(r"\b(approve|retry|purge|show) ID\b")
-    findings = tuple(replace(item, fix=command.sub(rf"\1 {number}", item.fix)) for item in result.findings)
+    findings = tuple(replace(item, fix=BY_NUMBER.sub(rf"\1 {number}", item.fix)) for item in result.findings)
     return replace(result, id=number, findings=findings)
 
 
