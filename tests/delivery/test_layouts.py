@@ -1,5 +1,6 @@
 """What really is on a stick, through `import`."""
 
+import gc
 import hashlib
 import shutil
 import subprocess
@@ -9,6 +10,9 @@ import numpy as np
 import pytest
 
 from fixtures import broken, tiny
+from modelintake.delivery.find import find
+from modelintake.delivery.listing import File
+from modelintake.delivery.source import FolderTree
 from tests.delivery import sticks
 from tests.delivery.sticks import installed, said, traces, verdicts
 from tests.support import codes, program
@@ -235,3 +239,12 @@ def test_a_dozen_models_among_private_files(box, stick):
     refused = dict.fromkeys(["pickled", "remote", "pointer"], "quarantined")
     assert verdicts(box.results("list", "--all")) == {**accepted, "nan": "held", **refused}
     assert "PERSONAL" not in done.stdout + done.stderr and not traces(box, "PERSONAL")
+
+
+def test_unrelated_files_are_not_kept_in_memory(stick):
+    tiny.gguf(stick / "wanted.gguf")
+    for name in ("UNRELATED.jpg", "photos/UNRELATED.jpg"):
+        tiny.write(stick / name, "x")
+    found = find(FolderTree(stick), keep_all=False)
+    alive = {item.name for item in gc.get_objects() if type(item) is File}
+    assert found.unrelated == 2 and "wanted.gguf" in alive and "UNRELATED.jpg" not in alive

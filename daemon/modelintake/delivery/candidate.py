@@ -23,7 +23,7 @@ class Member(NamedTuple):
 class Candidate:
     name: str
     origin: str
-    folder: Folder  # evidence is looked for here and above
+    folder: Folder  # evidence is looked for here and above; `find` leaves its `files` empty
     variant: str | None = None
     is_archive: bool = False
     members: dict[str, Member] = field(default_factory=dict)

@@ -58,6 +58,15 @@ def _collector_paused() -> Iterator[None]:
 def find(tree: Tree, *, keep_all: bool, archives: bool = True) -> Found:
     """`keep_all` is for drop folders, whose files will be removed. No archive is opened inside another."""
     listing = Listing(tree, keep_all=keep_all)
+    found = _group(listing, archives=archives)
+    # Candidates keep the folders alive, and with them every unrelated file, for the collector to go through.
+    for folder in listing.top.walk():
+        folder.files.clear()
+    return found
+
+
+def _group(listing: Listing, *, archives: bool) -> Found:
+    tree, keep_all = listing.tree, listing.keep_all
     files = list(listing.top.below())
     candidates = _search(listing, *_WRAPPINGS)
     for folder in listing.top.walk():
