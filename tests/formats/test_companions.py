@@ -18,6 +18,9 @@ ELF = b"\x7fELF" + bytes(60)
         ("extra.json", b'{"limit": [0.0, Infinity], "x": NaN, "y": {"__float__": "Infinity"}}'),
         ("vocab.txt", "#!\n<html>\n\x07\n"),
         ("tokenizer.model", PIECES),
+        ("tokenizer.model.v3", PIECES),
+        ("source.spm", PIECES),
+        ("bpe.codes", "a b 3\n"),
         ("tokenizer.model", "IQ== 0\nIg== 1\n"),
         ("qwen.tiktoken", "IQ== 0\n\n"),
         ("LICENSE", "Apache License\n"),
@@ -57,6 +60,12 @@ def test_refused(tmp_path, name, content, code):
     assert [item.code for item in found if item.file == name] == [code]
 
 
+@pytest.mark.parametrize("content", [b"a\0b", b"caf\xe9"])
+def test_a_document_that_is_not_text_is_left_out(tmp_path, content):
+    found = look(tiny.safetensors(tmp_path, files={"README.md": content}))
+    assert "README.md" not in found.uses and problems(tmp_path) == []
+
+
 def test_an_equal_repeated_key_is_a_note(tmp_path):
     assert_only(
         tiny.safetensors(tmp_path, files={"generation_config.json": b'{"a": 1, "a": 1}'}), "irregular"
@@ -64,7 +73,7 @@ def test_an_equal_repeated_key_is_a_note(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["a.png", "a.svg", "a.pdf", "a.yaml", "a.csv", "Modelfile", "preset.ini", "a.so"]
+    "name", ["a.png", "a.svg", "a.pdf", "a.yaml", "a.csv", "Modelfile", "preset.ini", "a.so", "imatrix.dat"]
 )
 def test_not_installed(tmp_path, name):
     found = look(tiny.safetensors(tmp_path, files={name: "x"}))
@@ -103,7 +112,16 @@ def test_a_header_length_may_look_like_any_magic(tmp_path):
         (b"MZqFpD='", Kind.LLAMAFILE),
         (b"#!/bin/sh", Kind.SCRIPT),
         (b"\xa7\r\r\n", Kind.BYTECODE),
+        (b"PK\x03\x04" + bytes(26) + b"archive/data.pkl", Kind.TORCH_ZIP),
+        (b"PK\x03\x04" + bytes(26) + b"arr_0.npy", Kind.NUMPY),
+        (b"PK\x05\x06", Kind.ZIP),
+        (bytes(257) + b"ustar", Kind.TAR),
         (b"\x1f\x8b", Kind.GZIP),
+        (b"BZh91AY&SY", Kind.BZIP2),
+        (b"\xfd7zXZ\0", Kind.XZ),
+        (b"\x28\xb5\x2f\xfd", Kind.ZSTD),
+        (b"Rar!\x1a\x07", Kind.RAR),
+        (b"\x89PNG\r\n\x1a\n", Kind.IMAGE),
         (b"7z\xbc\xaf\x27\x1c", Kind.SEVEN_ZIP),
         (b"\xef\xbb\xbf <!DOCTYPE HTML>", Kind.HTML),
     ],

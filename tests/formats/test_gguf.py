@@ -54,6 +54,7 @@ def moved(offset):
 
 TOKENS = tiny.gguf_metadata()["tokenizer.ggml.tokens"]
 MALFORMED = {
+    "version 0": changed(version=0),
     "version 1": changed(version=1),
     "version 4": changed(version=4),
     "a negative tensor count": at(8, struct.pack("<q", -1)),
@@ -114,6 +115,7 @@ def test_valid(tmp_path, case):
 @pytest.mark.parametrize(
     ("make", "words"),
     [
+        (at(0, b"GGUX"), ""),
         (at(4, b"\0\0\0\3"), "big-endian"),
         (changed(tensors={"a": Raw(44, (1,), b"a")}), "type"),
         (at(8, struct.pack("<q", 2**40)), ""),
@@ -142,6 +144,8 @@ def test_shards(tmp_path):
     first, second, third = tiny.gguf_shards(tmp_path)
     assert_clean(tmp_path)
     good = second.read_bytes()
+    second.unlink()
+    assert {item.code for item in problems(tmp_path)} == {"incomplete"}
     second.write_bytes(third.read_bytes())
     assert {item.code for item in problems(tmp_path)} == {"malformed"}
     second.write_bytes(good.replace(b"blk.0.attn_norm.weight", b"blk.0.attn_normXweight"))
@@ -164,6 +168,18 @@ def test_kinds_of_file(tmp_path):
     assert [item.code for item in problems(tiny.write(tmp_path / "l.gguf", odd))] == ["malformed"]
     matrix = tiny.gguf_bytes({"general.type": "imatrix"}, {"a.in_sum2": ONES})
     assert look(tiny.write(tmp_path / "i.gguf", matrix)).uses == {}
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"general.architecture": "x", "general.type": "mmproj"},
+        {"general.architecture": "clip"},
+        {"general.architecture": "x", "clip.has_audio_encoder": True},
+    ],
+)
+def test_each_sign_of_a_projector(tmp_path, metadata):
+    assert look(tiny.write(tmp_path / "a.gguf", tiny.gguf_bytes(metadata, {"a": ONES}))).kind == "projector"
 
 
 def test_real_vocabularies_are_valid_and_no_model():

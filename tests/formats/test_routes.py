@@ -38,7 +38,12 @@ CODE = [
         {"model_type": "timm_wrapper", "architecture": "resnet18", "model_args": {"checkpoint_path": "x"}},
     ),
     (CONFIG, {"model_type": "rag", "index_path": "index"}),
+    (CONFIG, {"retriever": {"model_type": "rag", "passages_path": "passages"}}),
+    (CONFIG, {"index_name": "legacy", "index_path": "index"}),
+    (CONFIG, {"model_type": "timm_backbone", "backbone": "hf-hub:org/repo", "backbone_config": {"a": 1}}),
+    (CONFIG, {"model_type": "timm_wrapper", "model_args": {"pretrained_cfg_overlay": {"file": "x"}}}),
     (CONFIG, {"model_type": "qwen2_5_omni"}),
+    (CONFIG, {"model_type": "bark"}),
     (CONFIG, {"model_file": "model.py"}),
     (CONFIG, {"model_type": "../x"}),
     (TOKENIZER, {"tool_parser_type": "a.b"}),
@@ -47,13 +52,18 @@ CODE = [
     (CONFIG, {"layers": [{"class_name": "Lambda", "module": "keras.layers"}]}),
     ("modules.json", module(type="custom_st.Transformer")),
     ("modules.json", module(type="sentence_transformers.util._private.Thing")),
+    ("router_config.json", {"types": {"query_0": "custom_st.Transformer"}}),
+    (CONFIG, {"types": {"query_0": "custom_st.Transformer"}}),
+    ("wordembedding_config.json", {"tokenizer_class": "custom_st.Tokenizer"}),
     (DENSE, {"activation_function": "torch.hub.load"}),
+    (CONFIG, {"sentence_transformers": {"activation_fn": "torch.hub.load"}}),
     (CONFIG, {"sbert_ce_default_activation_function": "builtins.len"}),
     (SBERT, {"model_args": {"weights_only": False}}),
     (SBERT, {"model_kwargs": {"gguf_file": "x"}}),
     (PIPELINE, {"unet": ["my_unet", "UNet"]}),
     (PIPELINE, {"unet": ["diffusers", "OnnxRuntimeModel"]}),
     (PIPELINE, {"_class_name": ["pipeline", "Mine"]}),
+    ("modular_model_index.json", {"vae": ["my_vae", "Vae", {"repo": "org/repo"}]}),
     (ADAPTER, {"auto_mapping": {"parent_library": "transformers_modules.x", "base_model_class": "X"}}),
     (ADAPTER, {"megatron_core": "json"}),
     (ADAPTER, {"base_model_name_or_path": "https://example.invalid/base"}),
@@ -62,20 +72,29 @@ PATHS = [
     (CONFIG, {"transformers_weights": "adapter_model.bin"}),
     (CONFIG, {"transformers_weights": "../model.safetensors"}),
     (CONFIG, {"configuration_files": ["../config.4.0.json"]}),
+    (CONFIG, {"configuration_files": ["config.absent.json"]}),
     (TOKENIZER, {"fast_tokenizer_files": ["../out/tokenizer.4.0.json"]}),
     (TOKENIZER, {"vocab_file": "/etc/hostname"}),
     (TOKENIZER, {"init_inputs": ["../vocab.txt"]}),
     ("processor_config.json", {"audio_tokenizer_name_or_path": "/srv/other"}),
     ("modules.json", module(path="../other")),
     (SBERT, {"tokenizer_name_or_path": "../other"}),
+    ("router_config.json", {"types": {"../other": "sentence_transformers.models.Dense"}}),
+    (SBERT, {"processor_name": "../other"}),
     (PIPELINE, {"../unet": ["diffusers", "UNet2DModel"]}),
 ]
 NOTES = [
     ("generation_config.json", {"num_beam_groups": 2}),
+    ("generation_config.json", {"penalty_alpha": 0.6}),
+    ("generation_config.json", {"dola_layers": "high"}),
+    ("generation_config.json", {"constraints": [{"token_ids": [1]}]}),
+    ("generation_config.json", {"force_words_ids": [[1]]}),
     (CONFIG, {"attn_implementation": "flash_attention_2"}),
     (CONFIG, {"io_processor_plugin": "x"}),
     (TOKENIZER, {"tokenizer_file": "/home/someone/tokenizer.json"}),
     (TOKENIZER, {"mecab_kwargs": {"mecab_option": "-d /opt/dictionary"}}),
+    (TOKENIZER, {"sudachi_kwargs": {"sudachi_config_path": "/opt/sudachi.json"}}),
+    (ADAPTER, {"base_model_name_or_path": "org/base"}),
     ("processor_config.json", {"audio_tokenizer_name_or_path": "org/codec"}),
     ("modular_model_index.json", {"vae": ["diffusers", "AutoencoderKL", {"repo": "org/repo"}]}),
     ("README.md", "---\nprior: org/prior\n---\n"),
@@ -83,6 +102,9 @@ NOTES = [
 ORDINARY = [
     (CONFIG, {"custom_pipelines": {}, "trust_remote_code": False, "_name_or_path": "/tmp/x"}),
     (CONFIG, {"attn_implementation": "paged|sdpa", "_attn_implementation": "eager"}),
+    (CONFIG, {"model_type": "unheard_of", "types": {"a": "person"}, "data": {"index_path": "x"}}),
+    (CONFIG, {"model_type": "rag", "index_path": None, "passages_path": None}),
+    ("router_config.json", {"types": {"query_0": "sentence_transformers.models.Dense"}, "structure": {}}),
     (CONFIG, {"backbone": "resnet50", "activation_function": "gelu_new"}),
     (CONFIG, {"backbone": "org/repo", "backbone_config": {"model_type": "resnet"}}),
     (CONFIG, {"transformers_weights": "model.safetensors", "label2id": {"auto_map": 0, "_target_": 1}}),
@@ -135,6 +157,8 @@ def test_custom_generate_needs_no_setting(tmp_path):
 def test_json_inside_the_weights(tmp_path):
     hidden = json.dumps({"auto_map": MAP})
     assert found_in(tiny.safetensors(tmp_path / "s", metadata={"config": hidden}), "model.safetensors")
+    called = tiny.safetensors(tmp_path / "t", metadata={"_target_": "builtins.len"})
+    assert found_in(called, "model.safetensors") == {"remote-code"}
     assert found_in(tiny.gguf(tmp_path / "a.gguf", metadata={"tokenizer.huggingface.json": hidden}), "a.gguf")
 
 

@@ -25,15 +25,27 @@ UNSAFE = [
     "{{ messages|map(attribute='a._b')|list }}",
     "{{ messages|selectattr('__x')|list }}",
     "{{ messages|sort(**options) }}",
+    "{{ messages|map(*options)|list }}",
+    *(
+        f"{{{{ messages|{name}(attribute='_x') }}}}"
+        for name in ("groupby", "sum", "join", "unique", "min", "max", "sort")
+    ),
+    "{{ messages|rejectattr('_x')|list }}",
     "{{ messages['_' ~ '_x'] }}",
     "{% set a = '_' * 2 %}{% set b = a + 'x' %}{{ messages[b] }}",
     "{{ messages[['_', 'x']|join] }}",
     "{{ messages['x__'|reverse] }}",
+    "{{ messages['%sx' % '_'] }}",
+    "{{ messages['{}x'.format('_')] }}",
+    "{{ messages['ax'|replace('a', '_')] }}",
+    "{{ messages['a_x'[1:]] }}",
+    "{{ '{a[0]}'.format_map(messages) }}",
     "{{ messages[0].content.format(messages) }}",
     "{{ '{0.x}'.format(messages) }}",
     "{{ self }}",
     "{{ lipsum }}",
     "{{ cycler }}",
+    "{{ joiner }}",
     "{{ __x }}",
     "{{ range.x }}",
     "{% set f = messages %}{{ f() }}",
@@ -43,7 +55,16 @@ UNSAFE = [
     "{{ 'a' * 100001 }}",
     "{% generation %}" + BAD + "{% endgeneration %}",
 ]
-NOTED = ["{{ messages._x }}", "{{ unheard_of() }}", "{{ messages|from_json }}", "{{ 2 ** 3 }}"]
+NOTED = [
+    "{{ messages._x }}",
+    "{{ messages|map(attribute=name)|list }}",
+    "{{ messages['ro' ~ 'le'] }}",
+    "{{ unheard_of() }}",
+    "{% macro f() %}{% endmacro %}{% set all = [f] %}{{ all[0]() }}",
+    "{{ messages|from_json }}",
+    "{{ 2 ** 3 }}",
+    "{{ count * 100001 }}",
+]
 ORDINARY = [
     "{{ unknown }} import os system eval __ {{ messages[key] }}",
     "{% for m in messages %}{% break %}{% endfor %}{% generation %}a{% endgeneration %}",

@@ -33,9 +33,11 @@ def _module_class(setting: Setting) -> Route | None:
 
 
 def _router_classes(setting: Setting) -> Route | None:
-    if "structure" not in setting.owner:
+    """The loader imports these before it reads any other key, so no other key can tell a router."""
+    is_map = not setting.parents and isinstance(setting.value, dict)
+    if not is_map or not any("." in name for name in strings(setting.value)):
         return None
-    if isinstance(setting.value, dict) and any(map(escapes, setting.value)):  # each key is a folder
+    if any(map(escapes, setting.value)):  # each key is a folder
         return Route("unsafe-path", f"puts a module outside the model: {setting.shown}")
     return _module_class(setting)
 

@@ -2,6 +2,7 @@
 
 import re
 
+from modelintake.formats import kinds
 from modelintake.formats.contents import escapes
 from modelintake.formats.report import quote
 from modelintake.formats.setting import Route, Rule, Setting, strings
@@ -85,8 +86,9 @@ def _init_inputs(setting: Setting) -> Route | None:
 def _backbone(setting: Setting) -> Route | None:
     if not isinstance(setting.value, str) or not re.search("[/:]", setting.value):
         return None
-    # With `use_timm_backbone`, the name goes to timm whatever `backbone_config` says.
-    if setting.owner.get("backbone_config") and not setting.owner.get("use_timm_backbone"):
+    # timm is given the name whatever `backbone_config` says, and takes a colon for a place to load from.
+    is_for_timm = ":" in setting.value or setting.owner.get("use_timm_backbone")
+    if setting.owner.get("backbone_config") and not is_for_timm:
         return None
     return Route("remote-code", f"makes the loader fetch {setting.shown}")
 
@@ -112,7 +114,9 @@ def _second_model(setting: Setting) -> Route | None:
 
 
 def _retrieval_index(setting: Setting) -> Route | None:
-    if setting.owner.get("model_type") == "rag" and setting.value is not None:
+    """RAG's retriever reads a config as its own, whatever the `model_type` in it."""
+    is_config = not setting.parents and re.fullmatch(CONFIG, kinds.base_name(setting.file))
+    if (is_config or setting.owner.get("model_type") == "rag") and setting.value is not None:
         return Route("remote-code", f"names {setting.shown}, an index that the loader unpickles", True)
     return None
 
