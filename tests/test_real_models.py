@@ -95,6 +95,17 @@ def test_smollm_is_held_approved_signed_and_served(box, tmp_path, signer, ollama
     assert (signed["evidence"], signed["approval"], signed["digest"]) == ("signed", None, result["digest"])
 
 
+@pytest.mark.parametrize("form", ["safetensors", "gguf"])
+def test_smollm_signed_and_dropped_needs_no_approval(box, tmp_path, signer, form):
+    source = real.download(real.SMOLLM) if form == "safetensors" else real.smollm_gguf()
+    package = signer.pack(source, tmp_path / "package", "--name", "acme/smol")
+    box.policy(require="signed", trial=TRIAL, drop={"settle": "1s"})
+    box.start()
+    result = dropped(box, package)
+    assert (result["verdict"], result["evidence"], result["approval"]) == ("accepted", "signed", None)
+    assert "Paris" in result["trial"]["answer"]
+
+
 @pytest.mark.parametrize(
     ("repo", "trial"),
     [
