@@ -1,10 +1,12 @@
 import json
 import shutil
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from fixtures import tiny
 from tests import support
 from tests.support import Box, Signer
 from tests.vm import images, rig
@@ -18,13 +20,21 @@ def wait_for(condition, seconds=300):
     return support.wait_for(condition, seconds, pause=3)
 
 
+def checksummed(folder, name, seed, **options):
+    tiny.checksums(tiny.gguf(folder / name / f"{name}.gguf", seed=seed, **options).parent)
+
+
+def stick(content, file_system="fat32", **options):
+    return images.volume(content.with_name(f"{file_system}.img"), file_system, content, **options)
+
+
 class Appliance(Machine):
     """A guest with the packages installed, and the workstation that signs for it."""
 
     def __init__(self, folder):
         super().__init__(folder)
         self.signer = Signer(Box(self.folder / "workstation/root"), "it-team")
-        self.sticks, self.restored = 0, "@0"
+        self.sticks = 0
         self._since = None
 
     def policy(self, **keys):
@@ -78,14 +88,14 @@ class Appliance(Machine):
         assert "/run/modelintake/" not in self.run("cat /proc/self/mountinfo").stdout
 
 
-@pytest.fixture(scope="package")
-def appliance():
+@contextmanager
+def installed(*, loaders):
     with tempfile.TemporaryDirectory(prefix="vm-") as folder:  # short, because it holds sockets
         machine = Appliance(Path(folder))
         machine.create(rig.guest_image())
         machine.power_on()
         try:
-            machine.installer = rig.installer_stick(machine.folder, loaders=True)
+            machine.installer = rig.installer_stick(machine.folder, loaders=loaders)
             machine.wait_until_up()
             rig.install(machine, machine.installer)
             yield machine

@@ -1,4 +1,4 @@
-"""One box's life, in order: installed as the manual says, used, cut off, upgraded and removed."""
+"""One box's life, in order: installed as the manual says, used, upgraded and removed."""
 
 import json
 import os
@@ -6,7 +6,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -16,19 +15,17 @@ from fixtures import broken, real, tiny
 from tests.delivery import sticks
 from tests.support import COMMAND
 from tests.vm import images, rig
-from tests.vm.conftest import POLICY, wait_for
+from tests.vm.conftest import POLICY, checksummed, installed, stick, wait_for
 
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(1800)]
 
 DROP = "/srv/modelintake/drop"
 
 
-def checksummed(folder, name, seed, **options):
-    tiny.checksums(tiny.gguf(folder / name / f"{name}.gguf", seed=seed, **options).parent)
-
-
-def stick(content, file_system="fat32", **options):
-    return images.volume(content.with_name(f"{file_system}.img"), file_system, content, **options)
+@pytest.fixture(scope="module")
+def appliance():
+    with installed(loaders=True) as machine:
+        yield machine
 
 
 def test_the_service_is_active_and_hardened(appliance):
@@ -271,31 +268,7 @@ def test_the_runbook_backs_up_and_restores(appliance):
     appliance.run_as("admin", rig.manual("Restore", "runbook"))
     assert appliance.json("list") == before
     assert "it once had the head" in appliance.run("modelintake verify", expect=1).stdout
-    appliance.restored = appliance.run("date +@%s").stdout.strip()
-
-
-@pytest.mark.parametrize("cut", range(5))
-def test_a_power_cut_loses_nothing_that_was_accepted(appliance, content, cut):
-    names = {f"cut{cut}-{number}" for number in range(3)}
-    for seed, name in enumerate(sorted(names), 200 + 10 * cut):
-        checksummed(content, name, seed)
-    image = stick(content)
-    appliance.run("sync")
-    appliance.forget()
-    appliance.insert(image)
-    appliance.until("verdict")
-    time.sleep(cut * 0.9)
-    reported = {name for name, verdict in appliance.verdicts().items() if verdict == "accepted"}
-    appliance.cut_power()
-    appliance.power_on(**({"ATSTART": image} if cut == 4 else {}))
-    appliance.wait_until_up()
-    if cut == 4:  # a stick that is present at start is read, which finishes the job
-        wait_for(lambda: "3 accepted" in appliance.status() and "Safe to" in appliance.status())
-        appliance.assert_no_mount()
-        appliance.pull("ATSTART")
-    assert reported and reported <= {result["name"] for result in appliance.json("list")["results"]}
-    assert appliance.json(f"verify --since {appliance.restored}")["problems"] == []
-    assert appliance.run("ls -A /var/lib/modelintake/private/staging").stdout == ""
+    assert appliance.json('verify --since "$(date +@%s)"')["problems"] == []
 
 
 def test_an_upgrade_and_a_removal_keep_the_policy_and_the_models(appliance):
