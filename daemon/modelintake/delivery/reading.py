@@ -17,6 +17,7 @@ from modelintake.delivery.source import Tree
 
 _SWAPPED = (errno.ELOOP, errno.ENOTDIR, errno.ENOENT)
 _FORGET_BYTES = 32 * limits.MIB
+_PROBES = 16  # one is not enough: it starts a read ahead, and on a busy machine may find that read done
 # Files are copied on several threads, and a tree need not expect that.
 _tree_lock = threading.Lock()
 
@@ -103,5 +104,6 @@ def _is_cached(descriptor: int, size: int) -> bool:
     """
     if sys.platform == "linux":
         with suppress(OSError):
-            return os.preadv(descriptor, [bytearray(1)], size // 2, os.RWF_NOWAIT) == 1
+            places = (size * number // _PROBES for number in range(_PROBES))
+            return all(os.preadv(descriptor, [bytearray(1)], at, os.RWF_NOWAIT) for at in places)
     return False
