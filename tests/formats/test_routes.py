@@ -54,6 +54,7 @@ CODE = [
     ("modules.json", module(type="sentence_transformers.util._private.Thing")),
     ("router_config.json", {"types": {"query_0": "custom_st.Transformer"}}),
     (CONFIG, {"types": {"query_0": "custom_st.Transformer"}}),
+    ("router_config.json", {"types": {"query_0": "custom_st"}, "structure": {}}),
     ("wordembedding_config.json", {"tokenizer_class": "custom_st.Tokenizer"}),
     (DENSE, {"activation_function": "torch.hub.load"}),
     (CONFIG, {"sentence_transformers": {"activation_fn": "torch.hub.load"}}),

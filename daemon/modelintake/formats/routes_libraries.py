@@ -33,11 +33,12 @@ def _module_class(setting: Setting) -> Route | None:
 
 
 def _router_classes(setting: Setting) -> Route | None:
-    """The loader imports these before it reads any other key, so no other key can tell a router."""
-    is_map = not setting.parents and isinstance(setting.value, dict)
-    if not is_map or not any("." in name for name in strings(setting.value)):
+    """The loader imports these before it reads `structure`, so they count without it too."""
+    is_map = isinstance(setting.value, dict)
+    names_classes = is_map and not setting.parents and any("." in name for name in strings(setting.value))
+    if "structure" not in setting.owner and not names_classes:
         return None
-    if any(map(escapes, setting.value)):  # each key is a folder
+    if is_map and any(map(escapes, setting.value)):  # each key is a folder
         return Route("unsafe-path", f"puts a module outside the model: {setting.shown}")
     return _module_class(setting)
 
