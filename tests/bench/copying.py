@@ -15,7 +15,7 @@ from fixtures import tiny
 from modelintake.packing.keypair import open_key
 from modelintake.provenance import bundle, oms
 from modelintake.system.files import remove_tree
-from tests.bench.measure import Cost, compare, forget, in_turns, report, timed
+from tests.bench.measure import Cost, cached_bytes, compare, forget, in_turns, report, timed
 from tests.support import CACHE, COMMAND, Box, Signer, program
 
 GB = 10**9
@@ -193,7 +193,4 @@ def page_cache(top):
     delivery = Delivery(top, ["a.gguf"], 2 * GB, cold=True)
     delivery.ours()
     files = [*delivery.files, *(top / "root/state/private/blobs").iterdir()]
-    cached = subprocess.check_output(["fincore", "--bytes", "--noheadings", "--output=RES", *files])
-    report(
-        "left in the page cache by an import / the model", sum(map(int, cached.split())) / (2 * GB), most=0.05
-    )
+    report("left in the page cache by an import / the model", cached_bytes(*files) / (2 * GB), most=0.05)

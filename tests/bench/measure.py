@@ -7,6 +7,8 @@ import tempfile
 import time
 from typing import NamedTuple
 
+from tests.support import program
+
 ROUNDS = 5
 misses = []
 
@@ -46,6 +48,11 @@ def forget(*paths):
         with open(path, "rb") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def cached_bytes(*paths):
+    command = [program("fincore"), "--bytes", "--noheadings", "--output=RES", *paths]
+    return sum(map(int, subprocess.check_output(command).split()))
 
 
 def report(what, value, *, most=None, least=None, detail=""):
