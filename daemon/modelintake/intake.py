@@ -15,17 +15,17 @@ from modelintake.core.findings import Finding, Verdict, finding
 from modelintake.core.model import Source, Use
 from modelintake.core.results import Approval, Model, Progress, Result, Trial, no_progress
 from modelintake.delivery.find import Candidate, Found, find
-from modelintake.delivery.source import Tree
-from modelintake.delivery.staging import Copy
 from modelintake.policy.decide import Decision, decide
 from modelintake.policy.facts import Facts, Waiver, fingerprint
 from modelintake.policy.schema import Policy
-from modelintake.provenance.trust import load_trust
 from modelintake.runtimes.reconcile import clashes, reconcile
+from modelintake.source.tree import Tree
+from modelintake.staging.copy import Copy
 from modelintake.store import deliveries
-from modelintake.store.commit import Occasion, commit, commit_failure
-from modelintake.store.shelves import link_tree
+from modelintake.store.blobs import link_tree
+from modelintake.store.commit import Action, commit, commit_failure
 from modelintake.store.store import Store
+from modelintake.trust.store import load_trust
 
 # What a copy that is still arriving looks like.
 _UNFINISHED = ("incomplete", "missing-companion", "not-downloaded")
@@ -127,7 +127,7 @@ class Intake:
                     if patient and (signs := _unfinished(model.facts)):
                         unfinished += signs
                         continue
-                    result = self.conclude(model, work, Occasion("intake", delivery.number))
+                    result = self.conclude(model, work, Action("intake", delivery.number))
                     kept = self.store.ledger.kept(result.id or 0)
                     safe |= {file.origin for file in model.facts.staged.files if file.sha256 in kept}
                     results.append(result)
@@ -143,7 +143,7 @@ class Intake:
         self,
         model: judge.Examined,
         work: Path,
-        why: Occasion,
+        why: Action,
         waiver: Waiver | None = None,
         approval: Approval | None = None,
     ) -> Result:

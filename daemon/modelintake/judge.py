@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
-from modelintake.core import limits, text
+from modelintake.core import filenames, limits, text
 from modelintake.core.codes import Effect
 from modelintake.core.errors import Failure, Refusal
 from modelintake.core.evidence import Trust, Vouching
@@ -19,13 +19,13 @@ from modelintake.core.model import Inspection, Role, Source, Staged, StagedFile,
 from modelintake.core.results import Progress, Result, no_progress
 from modelintake.core.tasks import InspectRequest, Stripped, StripRequest, VouchRequest
 from modelintake.delivery.find import Candidate
-from modelintake.delivery.source import Tree
-from modelintake.delivery.staging import Copy, stage
-from modelintake.formats import kinds
 from modelintake.policy.decide import decide
 from modelintake.policy.facts import Facts, History
 from modelintake.policy.schema import Policy
-from modelintake.provenance.programs import verifiers
+from modelintake.signatures.programs import verifiers
+from modelintake.source.tree import Tree
+from modelintake.staging.copy import Copy
+from modelintake.staging.stage import stage
 from modelintake.system.child import Child, ChildOutOfMemory, Jail, run_confined, seconds_for
 from modelintake.system.files import remove_tree, sha256_of
 
@@ -109,8 +109,10 @@ def _checked(inspection: Inspection, staged: Staged) -> Inspection:
     content = {file.path for file in staged.files if file.role is Role.CONTENT and file.blob and file.sha256}
     allowed: dict[Use, Callable[[str], object]] = {
         Use.WEIGHTS: lambda path: path.endswith((".safetensors", ".gguf")),
-        Use.COMPANION: lambda path: not kinds.is_code_name(path) and not kinds.is_refused_weights_name(path),
-        Use.DOCUMENT: kinds.is_document_name,
+        Use.COMPANION: lambda path: (
+            not filenames.is_code_name(path) and not filenames.is_refused_weights_name(path)
+        ),
+        Use.DOCUMENT: filenames.is_document_name,
     }
     for path, use in inspection.uses.items():
         inside = not {"", ".", ".."} & set(path.split("/"))
@@ -170,7 +172,9 @@ def strip_code(examined: Examined, trust: Trust, work: Path) -> Examined:
     facts, folder = examined.facts, examined.copy.folder
     out = Path(tempfile.mkdtemp(dir=work))
     request = StripRequest(str(folder), facts.staged, str(out))
-    stripped = run_confined("modelintake.formats.strip:strip_code", request, Stripped, Jail([folder], [out]))
+    stripped = run_confined(
+        "modelintake.formats.remote_code.strip:strip_code", request, Stripped, Jail([folder], [out])
+    )
     files = []
     for number, file in enumerate(facts.staged.files):
         if file.role is Role.CONTENT and file.path in stripped.changed:

@@ -13,7 +13,7 @@ import numpy as np
 
 from fixtures import tiny
 from modelintake.packing.keypair import open_key
-from modelintake.provenance import bundle, oms
+from modelintake.signatures import bundle, oms
 from modelintake.system.files import remove_tree
 from tests.bench.measure import Cost, cached_bytes, compare, forget, in_turns, report, timed
 from tests.support import CACHE, COMMAND, Box, Signer, program

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from fixtures import tiny
-from modelintake.store import holdings
+from modelintake.store import ownership
 from modelintake.store.store import Store
 from modelintake.system.root import Root
 from tests.bench.measure import compare, in_turns, report, timed
@@ -30,7 +30,7 @@ def box_with(top, count):
             columns = "delivery, digest, verdict, waiting, release, result, facts"
             db.run(f"INSERT INTO intakes SELECT ?, {columns} FROM intakes WHERE id = 2", number)
             db.run("INSERT INTO kept SELECT ?, area, sha256, size FROM kept WHERE intake = 2", number)
-            holdings.write_result(store, replace(result, id=number), "intake")
+            ownership.write_result(store, replace(result, id=number), "intake")
     return box
 
 

@@ -6,10 +6,10 @@ import pytest
 
 from fixtures import tiny
 from modelintake.core.errors import Failure
-from modelintake.delivery import clearing
 from modelintake.delivery.find import find
-from modelintake.delivery.source import FolderTree
-from modelintake.delivery.staging import stage
+from modelintake.service.drop import clearing
+from modelintake.source.tree import FolderTree
+from modelintake.staging.stage import stage
 
 
 def swap_folder(model, outside):
@@ -37,9 +37,9 @@ def test_it_is_neither_judged_nor_removed(stick, tmp_path, change):
         if done and changes:
             changes.pop()(model, outside)
 
-    terms = {"keep_all": True, "max_size": 2**40, "min_free": 0}
+    options = {"keep_all": True, "max_size": 2**40, "min_free": 0}
     with pytest.raises(Failure) as failure:
-        list(stage(tree, candidate, tmp_path / "staging", progress=once_copying, **terms))
+        list(stage(tree, candidate, tmp_path / "staging", progress=once_copying, **options))
     assert failure.value.finding.code == "source-changed"
     clearing.remove(tree, candidate.parts)
     assert len(list(outside.iterdir())) == 4 and any(model.iterdir())

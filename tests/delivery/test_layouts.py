@@ -12,7 +12,7 @@ import pytest
 from fixtures import broken, tiny
 from modelintake.delivery.find import find
 from modelintake.delivery.listing import File
-from modelintake.delivery.source import FolderTree
+from modelintake.source.tree import FolderTree
 from tests.delivery import sticks
 from tests.delivery.sticks import installed, said, traces, verdicts
 from tests.support import codes, program

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from modelintake.core import filenames
 from modelintake.core.codes import Effect
 from modelintake.core.model import Role, Staged, StagedFile
 from modelintake.core.tasks import InspectRequest
-from modelintake.formats import kinds
 from modelintake.formats.inspect import inspect
 
 
@@ -15,7 +15,7 @@ def staged(path):
     files = []
     for number, file in enumerate(filter(Path.is_file, found)):
         name = file.relative_to(folder).as_posix()
-        aside = kinds.is_code_name(name) or kinds.is_refused_weights_name(name)
+        aside = filenames.is_code_name(name) or filenames.is_refused_weights_name(name)
         role = Role.ASIDE if aside else Role.CONTENT
         files.append(StagedFile(name, name, role, file.stat().st_size, f"{number:064x}", name))
     return str(folder), Staged("sample", ".", tuple(files))

@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 from fixtures import tiny
-from modelintake.formats.kinds import Kind, sniff
+from modelintake.core.kinds import Kind, sniff
 from tests.formats.looking import assert_clean, assert_only, look, problems
 
 PIECES = b"\x0a\x0e\x0a\x05<unk>\x15\0\0\0\0\x18\x02\x12\x02\x18\x01"

@@ -21,16 +21,18 @@ from fixtures import tiny
 from modelintake.core.errors import Refusal, UsageError
 from modelintake.core.evidence import Package
 from modelintake.core.model import Role, Staged, StagedFile
-from modelintake.core.tasks import InspectRequest, Member, UnpackRequest
+from modelintake.core.tasks import ArchiveMember, InspectRequest, UnpackRequest
 from modelintake.delivery import members
 from modelintake.delivery.find import find
-from modelintake.delivery.unpacking import Unpacked
 from modelintake.formats.inspect import inspect
 from modelintake.formats.values import ValueScanner
 from modelintake.policy.load import parse_policy, preset
-from modelintake.provenance import bundle, checksums, keys, oms, package, updates
-from modelintake.provenance.attestation import Forged, UnknownSigner, Unreadable
+from modelintake.provenance import checksums, package
+from modelintake.signatures import bundle, oms
+from modelintake.signatures.attestation import Forged, UnknownSigner, Unreadable
+from modelintake.staging.unpacking import Unpacked
 from modelintake.system.files import decode
+from modelintake.trust import keys, updates
 
 HEX = "ab" * 32
 TENSORS = {"a.weight": np.ones((2, 2), "<f4"), "b.weight": np.ones(2, "<f2")}
@@ -132,7 +134,7 @@ def layouts(data):
         path, _, content = line.partition(b"=")
         path, link, target = path.decode(errors="surrogateescape").replace("\0", "").partition(">")
         parts = [part for part in path.split("/") if part not in ("", ".", "..")][:20]
-        listed.append(Member("/".join(parts), "link" if link else "file", target))
+        listed.append(ArchiveMember("/".join(parts), "link" if link else "file", target))
         contents.append(content)
     with suppress(Refusal):
         find(Unpacked("a", _files(*contents), listed), keep_all=len(data) % 2 == 0, archives=False)

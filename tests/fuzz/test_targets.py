@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from modelintake.core.errors import UsageError
-from modelintake.provenance.keys import read_keys
+from modelintake.trust.keys import read_keys
 from tests.fuzz.targets import SEEDS
 
 

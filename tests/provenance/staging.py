@@ -8,8 +8,8 @@ from pathlib import Path
 from modelintake.core.evidence import Trust
 from modelintake.core.model import Role, Staged, StagedFile, Use
 from modelintake.core.tasks import VouchRequest
-from modelintake.provenance.keys import read_keys
 from modelintake.provenance.vouch import vouch
+from modelintake.trust.keys import read_keys
 
 
 def trusting(*files, **options):

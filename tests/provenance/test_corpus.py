@@ -8,9 +8,9 @@ from importlib.resources import files
 import pytest
 from cryptography import x509
 
-from modelintake.provenance import keyless, oms
-from modelintake.provenance.attestation import Forged, UnknownSigner, Unreadable
-from modelintake.provenance.bundle import Bundle
+from modelintake.signatures import keyless, oms
+from modelintake.signatures.attestation import Forged, UnknownSigner, Unreadable
+from modelintake.signatures.bundle import Bundle
 from tests.provenance.staging import covered, flip, found, trusting, vouch_for
 from tests.support import corpus
 

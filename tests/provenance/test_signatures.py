@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from fixtures import tiny
-from modelintake.provenance import detached
+from modelintake.signatures import detached
 from tests.provenance import signers
 from tests.provenance.staging import covered, flip, found, trusting, vouch_for
 from tests.support import codes, program

@@ -6,7 +6,7 @@ import sys
 from fixtures import demo, tiny
 from modelintake.core.findings import Verdict
 from modelintake.core.results import Result
-from modelintake.service import hook
+from modelintake.system import hook
 from tests.support import COMMAND, Box, wait_for
 
 

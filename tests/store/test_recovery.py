@@ -19,9 +19,9 @@ import pytest
 from fixtures import tiny
 from modelintake.cli import main
 from modelintake.policy.load import load_policy
-from modelintake.service.desk import Desk
-from modelintake.service.drop import DropWatcher
+from modelintake.service.drop.watcher import DropWatcher
 from modelintake.service.logs import open_log
+from modelintake.service.reporter import Reporter
 from modelintake.system.files import remove_tree
 from modelintake.system.root import Root
 from modelintake.upkeep.verify import verify
@@ -93,11 +93,11 @@ def prepare(operation, box, signer, place):
 def recovered(box):
     """Do what the daemon does at its start, check that all agrees, and give what is installed and held."""
     root = Root.at(box.root)
-    desk = Desk(root, load_policy(root.policy), open_log("text"))
-    with desk.store as store:
+    reporter = Reporter(root, load_policy(root.policy), open_log("text"))
+    with reporter.store as store:
         store.recover()
-        DropWatcher().drain(desk)
-        assert verify(desk.intake, []).problems == ()
+        DropWatcher().drain(reporter)
+        assert verify(reporter.intake, []).problems == ()
         ledger, models = store.ledger, store.ledger.installed()
         for area, folder in ("blobs", root.blobs), ("quarantine", root.quarantine):
             kept = ledger.db.column("SELECT sha256 FROM kept WHERE area = ?", area)

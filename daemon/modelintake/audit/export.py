@@ -11,12 +11,11 @@ from msgspec import Struct
 
 from modelintake.audit import bom, events, report
 from modelintake.audit.snapshot import Snapshot
-from modelintake.core import limits, text
+from modelintake.core import filenames, limits, text
 from modelintake.core.errors import Declined
 from modelintake.core.evidence import TrustedKey
-from modelintake.delivery import naming
-from modelintake.provenance import bundle, oms
-from modelintake.provenance.attestation import Forged, UnknownSigner, Unreadable
+from modelintake.signatures import bundle, oms
+from modelintake.signatures.attestation import Forged, UnknownSigner, Unreadable
 from modelintake.store.chain import first_break
 from modelintake.system.files import read_bounded, sha256_of
 
@@ -25,7 +24,7 @@ RENDERED = (LEDGER, "ledger.csv", "bom.cdx.json", "report.html")
 _LABEL = "modelintake audit export"
 
 
-class Checked(Struct):
+class ExportCheck(Struct):
     key: str
     events: int
     head: str
@@ -48,7 +47,7 @@ def signed(files: Mapping[str, bytes], key: ec.EllipticCurvePrivateKey) -> dict[
     return {**files, SIGNATURE: bundle.sign(key, oms.PAYLOAD_TYPE, statement)}
 
 
-def check(folder: Path, keys: list[TrustedKey], heads: list[str]) -> Checked:
+def check(folder: Path, keys: list[TrustedKey], heads: list[str]) -> ExportCheck:
     """`heads` are from earlier exports or the journal. The chain must pass through each."""
     try:
         sealed = bundle.Bundle(read_bounded(folder / SIGNATURE, limits.SIGNATURE_BYTES))
@@ -62,7 +61,9 @@ def check(folder: Path, keys: list[TrustedKey], heads: list[str]) -> Checked:
         ) from None
     except (Forged, Unreadable):
         raise Declined(f"{SIGNATURE} was changed or damaged. Ask for a new export.") from None
-    present = {name for name in os.listdir(folder) if name != SIGNATURE and not naming.LITTER.fullmatch(name)}
+    present = {
+        name for name in os.listdir(folder) if name != SIGNATURE and not filenames.LITTER.fullmatch(name)
+    }
     problems = [f"{name} is missing." for name in sorted({LEDGER, *listed} - present)]
     problems += [
         f"{text.printable(name)} is no part of the export." for name in sorted(present - set(listed))
@@ -71,11 +72,11 @@ def check(folder: Path, keys: list[TrustedKey], heads: list[str]) -> Checked:
         if not (folder / name).is_file() or sha256_of(folder / name) != listed[name]:
             problems.append(f"{name} was changed after it was signed.")
     if problems:
-        return Checked(signer.fingerprint, 0, "", problems)
+        return ExportCheck(signer.fingerprint, 0, "", problems)
     with (folder / LEDGER).open("rb") as file:
         links = list(events.from_json_lines(iter(partial(file.readline, limits.REPORT_BYTES), b"")))
     if (broken := first_break(links)) is not None:
         problems.append(f"The ledger's chain breaks at event {broken}.")
     for head in sorted(set(heads) - {link.head for link in links}):
         problems.append(f"The ledger never had the head {head}, so it was rewritten or shortened.")
-    return Checked(signer.fingerprint, len(links), links[-1].head if links else "", problems)
+    return ExportCheck(signer.fingerprint, len(links), links[-1].head if links else "", problems)

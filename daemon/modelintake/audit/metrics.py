@@ -6,8 +6,8 @@ from datetime import datetime
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from modelintake.core.findings import Verdict
+from modelintake.store.blobs import BLOBS, QUARANTINE
 from modelintake.store.ledger import Ledger
-from modelintake.store.shelves import BLOBS, QUARANTINE
 
 
 def as_text(ledger: Ledger) -> bytes:

@@ -13,10 +13,10 @@ from modelintake.cli.display import say
 from modelintake.core import text
 from modelintake.core.errors import UsageError
 from modelintake.packing import keypair, target
-from modelintake.provenance import bundle
-from modelintake.provenance.keys import read_key_file
+from modelintake.signatures import bundle
 from modelintake.system.privilege import as_service_user
 from modelintake.system.root import Root
+from modelintake.trust.keys import read_key_file
 
 
 @click.group()

@@ -11,15 +11,15 @@ from modelintake.cli.display import say
 from modelintake.cli.progress import progress_bar
 from modelintake.core.errors import UsageError
 from modelintake.core.evidence import Trust
-from modelintake.delivery.broker import open_tree
 from modelintake.policy.decide import BY_NUMBER
 from modelintake.policy.facts import Facts, History
 from modelintake.policy.load import load_policy
 from modelintake.policy.schema import Policy
-from modelintake.provenance.trust import load_trust
+from modelintake.source.broker import open_tree
 from modelintake.store.ledger import Ledger
 from modelintake.system.privilege import become_service_user
 from modelintake.system.root import Root
+from modelintake.trust.store import load_trust
 
 
 @click.command()

@@ -14,7 +14,7 @@ from modelintake.core.findings import Finding
 from modelintake.core.model import Source
 from modelintake.core.results import Result
 from modelintake.delivery.find import Found, find
-from modelintake.delivery.source import Tree
+from modelintake.source.tree import Tree
 
 path_argument = click.argument("path", type=click.Path(path_type=Path, readable=False))
 name_option = click.option("--name", callback=model_name, help="Name it [namespace/]model[:variant].")

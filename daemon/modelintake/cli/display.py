@@ -8,7 +8,7 @@ from modelintake.core import text
 from modelintake.core.codes import NOTHING, Effect
 from modelintake.core.findings import Finding, Verdict
 from modelintake.core.results import Result, Trial
-from modelintake.service.wording import headline
+from modelintake.core.wording import headline
 
 _COLOURS = {
     Verdict.ACCEPTED: "green",

@@ -7,12 +7,12 @@ import click
 from modelintake.cli.common import emit, json_option
 from modelintake.cli.display import say
 from modelintake.core import text
+from modelintake.doctor import settings, units
+from modelintake.doctor.check import Check
+from modelintake.doctor.permissions import permissions
+from modelintake.doctor.state import state
+from modelintake.doctor.trials import trials
 from modelintake.policy.schema import Policy
-from modelintake.service.doctor import settings, units
-from modelintake.service.doctor.check import Check
-from modelintake.service.doctor.permissions import permissions
-from modelintake.service.doctor.state import state
-from modelintake.service.doctor.trials import trials
 from modelintake.system.privilege import become_service_user
 from modelintake.system.root import Root
 

@@ -5,7 +5,7 @@ import click
 from modelintake.cli.common import json_option
 from modelintake.cli.deliveries import find_models, name_option, path_argument, report, source_at
 from modelintake.cli.session import open_intake
-from modelintake.delivery.broker import open_tree
+from modelintake.source.broker import open_tree
 from modelintake.system.root import Root
 
 

@@ -7,7 +7,7 @@ from modelintake.cli.display import print_table
 from modelintake.cli.session import open_store
 from modelintake.core import text
 from modelintake.core.results import Result
-from modelintake.service.wording import reasons
+from modelintake.core.wording import reasons
 from modelintake.system.root import Root
 
 _STATES = ("uninstalled", "damaged", "closed", "registration-pending")

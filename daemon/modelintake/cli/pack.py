@@ -19,9 +19,9 @@ from modelintake.packing.pack import Order, Origin, Packed, pack
 from modelintake.policy import values
 from modelintake.policy.load import load_policy
 from modelintake.policy.schema import Policy
-from modelintake.provenance.bundle import fingerprint
-from modelintake.provenance.trust import load_trust
+from modelintake.signatures.bundle import fingerprint
 from modelintake.system.root import Root
+from modelintake.trust.store import load_trust
 
 
 def _piece_size(_: click.Context, __: click.Parameter, typed: str | None) -> int | None:

@@ -4,7 +4,7 @@ from modelintake.cli.common import emit, json_option
 from modelintake.cli.display import say
 from modelintake.cli.session import open_store
 from modelintake.core import text
-from modelintake.store.shelves import QUARANTINE
+from modelintake.store.blobs import QUARANTINE
 from modelintake.system.root import Root
 from modelintake.upkeep.removal import purge
 

@@ -2,7 +2,7 @@ import click
 
 from modelintake.cli.common import emit, json_option
 from modelintake.core.errors import PolicyError
-from modelintake.service.control import reload_daemon
+from modelintake.system.control import reload_daemon
 from modelintake.system.privilege import become_service_user
 from modelintake.system.root import Root
 

@@ -5,11 +5,11 @@ import click
 
 from modelintake.cli.common import emit, exit_code, json_option
 from modelintake.core.errors import PolicyError, UsageError
-from modelintake.service import systemd
 from modelintake.service.daemon import Daemon, usable_policy
-from modelintake.service.desk import Desk, Watcher
-from modelintake.service.drop import DropWatcher
+from modelintake.service.drop.watcher import DropWatcher
 from modelintake.service.logs import open_log
+from modelintake.service.reporter import Reporter, Watcher
+from modelintake.system import systemd
 from modelintake.system.privilege import become_service_user
 from modelintake.system.root import Root
 
@@ -36,7 +36,7 @@ def command(root: Root, once: bool, style: str, as_json: bool) -> None:
     become_service_user(root)
     log = open_log(style)
     try:
-        desk = Desk(root, usable_policy(root), log)
+        reporter = Reporter(root, usable_policy(root), log)
     except UsageError as error:  # starting again would not help
         problems = error.problems if isinstance(error, PolicyError) else [str(error)]
         for problem in problems:
@@ -46,22 +46,22 @@ def command(root: Root, once: bool, style: str, as_json: bool) -> None:
             emit(results=[], error=str(error))
         sys.exit(os.EX_CONFIG)
     if once:
-        sys.exit(_once(desk, as_json))
+        sys.exit(_once(reporter, as_json))
     watchers: list[Watcher] = [DropWatcher()]
     if root.is_system:
-        from modelintake.service.usb import UsbWatcher
+        from modelintake.service.usb.watcher import UsbWatcher
 
         watchers.append(UsbWatcher())
-    daemon = Daemon(desk, watchers)
+    daemon = Daemon(reporter, watchers)
     with daemon.running():
         daemon.serve()
 
 
-def _once(desk: Desk, as_json: bool) -> int:
-    daemon, results = Daemon(desk, ()), []
+def _once(reporter: Reporter, as_json: bool) -> int:
+    daemon, results = Daemon(reporter, ()), []
     with daemon.running():
         daemon.turn()
-        results = DropWatcher().drain(desk)
+        results = DropWatcher().drain(reporter)
     if as_json:
         emit(results=results)
     return exit_code(results) if results else 0

@@ -32,7 +32,7 @@ def open_intake(root: Root, *, check_policy: bool = True) -> Iterator["Intake"]:
     from modelintake.cli.progress import progress_bar
     from modelintake.intake import Intake
     from modelintake.policy.load import load_policy
-    from modelintake.service.hook import run_hook
+    from modelintake.system.hook import run_hook
 
     def announce(result: Result) -> None:
         with suppress(PolicyError):
@@ -73,7 +73,7 @@ def would_withdraw(root: Root, trust: Trust) -> list[Result]:
 
 
 def _witness(link: Link) -> None:
-    from modelintake.service import systemd
+    from modelintake.system import systemd
 
     if os.path.exists(systemd.JOURNAL_SOCKET):
         event = link.event

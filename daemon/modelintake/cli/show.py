@@ -84,7 +84,7 @@ def _ollama_layers(store: Store, result: Result) -> dict[str, str]:
     """They steer every answer, so whoever approves the model should read them."""
     kept = store.ledger.kept(result.id or 0)
     return {
-        file.path: _start_of(store.shelves.path(kept[file.sha256], file.sha256))
+        file.path: _start_of(store.blobs.path(kept[file.sha256], file.sha256))
         for file in result.files
         if file.path in (OLLAMA_TEMPLATE, OLLAMA_SYSTEM, OLLAMA_PARAMETERS) and file.sha256 in kept
     }

@@ -9,12 +9,12 @@ from modelintake.cli.session import open_store
 from modelintake.core import text
 from modelintake.core.errors import PolicyError
 from modelintake.core.findings import Verdict
+from modelintake.core.wording import reasons
 from modelintake.policy.load import load_policy
 from modelintake.policy.schema import Policy
-from modelintake.service import control
-from modelintake.service.wording import reasons
+from modelintake.store.blobs import QUARANTINE
 from modelintake.store.ledger import Ledger
-from modelintake.store.shelves import QUARANTINE
+from modelintake.system import control
 from modelintake.system.root import Root
 
 _SHOWN = 10  # of each verdict; `list --all` has the rest

@@ -11,17 +11,18 @@ from modelintake.cli.trust_changes import change, dry_run_option, rehearse
 from modelintake.core import text
 from modelintake.core.errors import UsageError
 from modelintake.core.evidence import TrustedKey
-from modelintake.provenance import programs, trust
-from modelintake.provenance.pins import read_digests
-from modelintake.provenance.trust import Store
+from modelintake.signatures import programs
 from modelintake.system.root import Root
+from modelintake.trust import store as trust_store
+from modelintake.trust.pins import read_digests
+from modelintake.trust.store import TrustStore
 
 _RETRY = "To judge a held model again with this, run `modelintake retry ID`."
 
 _digests_argument = click.argument("digests", metavar="HEX|LIST...", nargs=-1, required=True)
 
 
-class _Commands(click.Group):
+class _TrustCommands(click.Group):
     """`pack` and `apply` bring in much that the others do without."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -35,7 +36,7 @@ class _Commands(click.Group):
         return self.commands.get(cmd_name)
 
 
-@click.group(cls=_Commands)
+@click.group(cls=_TrustCommands)
 def command() -> None:
     """Who may vouch for a model on this box, and which digests are pinned or denied."""
 
@@ -58,9 +59,9 @@ def add(root: Root, name: str, file: Path, subject: str | None, issuer: str | No
     FILE is a key from `keygen` or OpenSSL, a root certificate, an exported OpenPGP key, an SSH or minisign
     public key, or Sigstore's trusted root. Compare the fingerprint with one that you got by another way.
     """
-    from modelintake.provenance.keys import read_key_file
+    from modelintake.trust.keys import read_key_file
 
-    keys = read_key_file(trust.check_signer(name), file, subject=subject, issuer=issuer)
+    keys = read_key_file(trust_store.check_signer(name), file, subject=subject, issuer=issuer)
     notes = [
         f"These signatures need the {programs.PACKAGES[kind]} package, which is not installed."
         for kind in sorted({key.kind for key in keys} & programs.PROGRAMS.keys())
@@ -70,7 +71,12 @@ def add(root: Root, name: str, file: Path, subject: str | None, issuer: str | No
         notes.append(f"Every certificate under this one signs as {name}. If others share it, use --subject.")
     same = "\n".join(f"{name} has this key already: {key.kind} {key.fingerprint}" for key in keys)
     change(
-        root, lambda store: trust.add_keys(store, keys), as_json, same, notes, keys=list(map(_shown, keys))
+        root,
+        lambda store: trust_store.add_keys(store, keys),
+        as_json,
+        same,
+        notes,
+        keys=list(map(_shown, keys)),
     )
 
 
@@ -83,7 +89,7 @@ def retire(root: Root, name: str, as_json: bool) -> None:
 
     NAME is a signer or a key's fingerprint. What is installed stays. This cannot be undone.
     """
-    change(root, lambda store: trust.demote(store, _named(store, name), "retired"), as_json)
+    change(root, lambda store: trust_store.demote(store, _named(store, name), "retired"), as_json)
 
 
 @command.command()
@@ -98,7 +104,7 @@ def revoke(root: Root, name: str, dry_run: bool, as_json: bool) -> None:
     the quarantine. This cannot be undone.
     """
     (rehearse if dry_run else change)(
-        root, lambda store: trust.demote(store, _named(store, name), "revoked"), as_json
+        root, lambda store: trust_store.demote(store, _named(store, name), "revoked"), as_json
     )
 
 
@@ -114,10 +120,10 @@ def pin(root: Root, digests: tuple[str, ...], as_json: bool) -> None:
     """
     wanted = read_digests(digests)
 
-    def add_pins(store: Store) -> Store:
+    def add_pins(store: TrustStore) -> TrustStore:
         if denied := sorted(set(wanted) & set(store.denied)):
             raise UsageError(f"{text.some(denied)} is denied, which cannot be undone. Nothing was pinned.")
-        return trust.pin(store, wanted)
+        return trust_store.pin(store, wanted)
 
     change(root, add_pins, as_json, notes=[_RETRY])
 
@@ -129,7 +135,9 @@ def pin(root: Root, digests: tuple[str, ...], as_json: bool) -> None:
 def unpin(root: Root, digests: tuple[str, ...], as_json: bool) -> None:
     """Take pins back. What is installed stays."""
     wanted = read_digests(digests)
-    change(root, lambda store: trust.unpin(store, wanted), as_json, "Nothing changed: no such pin is here.")
+    change(
+        root, lambda store: trust_store.unpin(store, wanted), as_json, "Nothing changed: no such pin is here."
+    )
 
 
 @command.command()
@@ -144,7 +152,7 @@ def deny(root: Root, digests: tuple[str, ...], dry_run: bool, as_json: bool) -> 
     be undone.
     """
     wanted = read_digests(digests)
-    (rehearse if dry_run else change)(root, lambda store: trust.deny(store, wanted), as_json)
+    (rehearse if dry_run else change)(root, lambda store: trust_store.deny(store, wanted), as_json)
 
 
 @command.command("list")
@@ -152,7 +160,7 @@ def deny(root: Root, digests: tuple[str, ...], dry_run: bool, as_json: bool) -> 
 @click.pass_obj
 def list_(root: Root, as_json: bool) -> None:
     """List the signers, their keys, the pins and the denials."""
-    store = trust.load_store(root.trust)
+    store = trust_store.load_store(root.trust)
     if as_json:
         emit(keys=list(map(_shown, store.keys)), pins=store.pins, denied=store.denied, updates=store.updates)
         return
@@ -172,8 +180,8 @@ def _shown(key: TrustedKey) -> dict[str, object]:
     return {field: value for field, value in asdict(key).items() if field != "material"}
 
 
-def _named(store: Store, which: str) -> list[TrustedKey]:
-    if keys := trust.select(store, which):
+def _named(store: TrustStore, which: str) -> list[TrustedKey]:
+    if keys := trust_store.select(store, which):
         return keys
     signers = text.some(sorted({key.signer for key in store.keys}), 20) or "none"
     raise UsageError(f"'{which}' is no signer and no key's fingerprint. The signers are: {signers}.")

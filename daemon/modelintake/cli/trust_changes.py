@@ -8,16 +8,16 @@ import click
 from modelintake.cli.common import emit
 from modelintake.cli.display import say
 from modelintake.core.errors import UsageError
-from modelintake.provenance import trust
-from modelintake.provenance.trust import Store
 from modelintake.system.root import Root
+from modelintake.trust import store as trust_store
+from modelintake.trust.store import TrustStore
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what it would change and withdraw.")
 
 
 def change(
     root: Root,
-    make: Callable[[Store], Store],
+    make: Callable[[TrustStore], TrustStore],
     as_json: bool,
     unchanged: str = "Nothing changed: it was so already.",
     notes: Sequence[str] = (),
@@ -29,12 +29,12 @@ def change(
     if not os.path.isdir(root.config):
         raise UsageError(f"There is no {root.config}. Run `modelintake init` first.")
     try:
-        before, after = trust.change_store(root.trust, make)
+        before, after = trust_store.change_store(root.trust, make)
     except PermissionError:
         raise UsageError(
             f"Only the owner of {root.trust} can change it. Run this command with sudo."
         ) from None
-    changes = trust.differences(before, after)
+    changes = trust_store.differences(before, after)
     if not as_json:
         for line in changes or unchanged.split("\n"):
             say(line)
@@ -50,13 +50,15 @@ def change(
         say(note)
 
 
-def rehearse(root: Root, make: Callable[[Store], Store], as_json: bool, notes: Sequence[str] = ()) -> None:
+def rehearse(
+    root: Root, make: Callable[[TrustStore], TrustStore], as_json: bool, notes: Sequence[str] = ()
+) -> None:
     """Say what `change` would do."""
     from modelintake.cli.session import would_withdraw
 
-    before = trust.load_store(root.trust)
+    before = trust_store.load_store(root.trust)
     after = make(before)
-    changes, affected = trust.differences(before, after), would_withdraw(root, after.trust)
+    changes, affected = trust_store.differences(before, after), would_withdraw(root, after.trust)
     if as_json:
         emit(changes=changes, results=affected, notes=notes)
         return

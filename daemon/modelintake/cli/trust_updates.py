@@ -14,17 +14,18 @@ from modelintake.cli.trust_changes import change, dry_run_option, rehearse
 from modelintake.core import limits
 from modelintake.core.errors import Declined, UsageError
 from modelintake.core.evidence import TRUST_SIGNATURE_FILE, TRUST_UPDATE_FILE, KeyState, TrustedKey
-from modelintake.delivery.source import FolderTree
 from modelintake.packing import target
 from modelintake.packing.seal import seal_update
 from modelintake.policy.load import load_policy
-from modelintake.provenance import trust, updates
-from modelintake.provenance.keys import read_key_file
-from modelintake.provenance.pins import read_digests
-from modelintake.provenance.trust import Store
+from modelintake.source.tree import FolderTree
 from modelintake.system.child import Jail, run_confined
 from modelintake.system.privilege import as_service_user
 from modelintake.system.root import Root
+from modelintake.trust import store as trust_store
+from modelintake.trust import updates
+from modelintake.trust.keys import read_key_file
+from modelintake.trust.pins import read_digests
+from modelintake.trust.store import TrustStore
 
 _WHICH = "NAME|FINGERPRINT|FILE"
 
@@ -57,12 +58,12 @@ def pack(
     if not (add or retire or revoke or pin or deny):
         raise UsageError("The update would change nothing. Give --add, --retire, --revoke, --pin or --deny.")
     target.require_empty(out)
-    added = [key for name, file in add for key in read_key_file(trust.check_signer(name), file)]
+    added = [key for name, file in add for key in read_key_file(trust_store.check_signer(name), file)]
     update = updates.Update(
         serial=serial,
         keys=(*added, *_from_files(retire, "retired"), *_from_files(revoke, "revoked")),
-        retire=tuple(trust.check_selector(which) for which in retire if not os.path.isfile(which)),
-        revoke=tuple(trust.check_selector(which) for which in revoke if not os.path.isfile(which)),
+        retire=tuple(trust_store.check_selector(which) for which in retire if not os.path.isfile(which)),
+        revoke=tuple(trust_store.check_selector(which) for which in revoke if not os.path.isfile(which)),
         pin=tuple(read_digests(pin)),
         deny=tuple(read_digests(deny)),
     )
@@ -79,7 +80,9 @@ def _from_files(selectors: Iterable[str], state: KeyState) -> list[TrustedKey]:
     """The key itself travels, so that a box that has not seen it yet will never take it."""
     files = [Path(which) for which in selectors if os.path.isfile(which)]
     return [
-        replace(key, state=state) for file in files for key in read_key_file(trust.signer_from(file), file)
+        replace(key, state=state)
+        for file in files
+        for key in read_key_file(trust_store.signer_from(file), file)
     ]
 
 
@@ -94,12 +97,12 @@ def apply(root: Root, path: Path, dry_run: bool, as_json: bool) -> None:
     policy = load_policy(root.policy)
     claim = as_service_user(
         root,
-        lambda: run_confined("modelintake.provenance.updates:read_claim", signature, updates.Claim, Jail()),
+        lambda: run_confined("modelintake.trust.updates:read_claim", signature, updates.Claim, Jail()),
         updates.Claim,
     )
     notes: list[str] = []
 
-    def make(store: Store) -> Store:
+    def make(store: TrustStore) -> TrustStore:
         key = updates.signer_of(document, claim, store.trust)
         if not policy.signer(key.signer).trust_updates:
             raise Declined(

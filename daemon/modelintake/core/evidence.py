@@ -25,6 +25,12 @@ class Level(StrEnum):
         return list(Level).index(self) >= list(Level).index(required)
 
 
+class Versioned(Struct):
+    """Any of our files, read just far enough to see whether this release knows its format."""
+
+    format: int = 1
+
+
 class TrustedKey(Struct, frozen=True):
     signer: str
     kind: Literal["key", "certificate", "keyless", "openpgp", "ssh", "minisign"]

@@ -45,7 +45,7 @@ class UnpackRequest(Struct, frozen=True):
 MemberKind = Literal["file", "folder", "link", "twin", "special"]  # a twin is a hard link
 
 
-class Member(Struct, frozen=True, array_like=True):
+class ArchiveMember(Struct, frozen=True, array_like=True):
     """One entry of an archive. A file's bytes are in `out`, under its place in the list."""
 
     path: str

@@ -1,1 +1,1 @@
-"""Finding the models in a delivery, and copying each into private staging."""
+"""Grouping a delivery's files into models, with one file for each layout."""

@@ -5,7 +5,7 @@ import sys
 from contextlib import ExitStack, suppress
 
 from modelintake.delivery.candidate import Candidate
-from modelintake.delivery.source import Tree
+from modelintake.source.tree import Tree
 from modelintake.system.child import Child, ChildError, Jail, seconds_for
 
 _AT_ONCE = 200  # descriptors that one child is given

@@ -3,14 +3,12 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from modelintake.core import limits
+from modelintake.core import filenames, kinds, limits
 from modelintake.core.codes import Effect
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Role
 from modelintake.core.text import shorten
-from modelintake.delivery import naming
 from modelintake.delivery.listing import Fault, File, Folder, Part
-from modelintake.formats import kinds
 
 
 class Member(NamedTuple):
@@ -32,7 +30,7 @@ class Candidate:
     spent: list[Part] = field(default_factory=list)  # links, litter and bookkeeping that go with it
 
     def __post_init__(self) -> None:
-        self.origin = naming.unicode(self.origin) or "."
+        self.origin = filenames.unicode(self.origin) or "."
 
     @property
     def size(self) -> int:
@@ -59,8 +57,8 @@ class Candidate:
         if file.origin in self.origins:
             return None
         self.origins.add(file.origin)
-        folders = [naming.clean(name) for name in inside.split("/") if name]
-        name = naming.clean(file.name)
+        folders = [filenames.clean(name) for name in inside.split("/") if name]
+        name = filenames.clean(file.name)
         path = "/".join([*folders, name])
         self.findings += file.findings
         if file.fault is not Fault.LEADS_OUT:
@@ -71,7 +69,7 @@ class Candidate:
         if file.broken:
             for part in file.parts:
                 self._put(
-                    naming.clean(part.entry.name), File(part.entry.name, part.path, (part,)), Role.ASIDE
+                    filenames.clean(part.entry.name), File(part.entry.name, part.path, (part,)), Role.ASIDE
                 )
             return None
         if max(len(part.encode()) for part in (*folders, name)) > limits.NAME_BYTES - len("~99999"):
@@ -84,7 +82,7 @@ class Candidate:
             path = self._put(path, file, Role.ASIDE)
             self.findings.append(finding("set-aside", f"This is a second copy of {name}.", file=path))
             return path
-        delivered = naming.join(inside, file.origin.rpartition("/")[2])
+        delivered = filenames.join(inside, file.origin.rpartition("/")[2])
         if role is Role.CONTENT and path != delivered and not file.findings:
             self.findings.append(finding("renamed", f"It came as {delivered}.", file=path))
         return self._put(path, file, role)
@@ -110,7 +108,7 @@ class Candidate:
 def _why_aside(file: File) -> str:
     if file.kind in kinds.PICKLES:
         return "Loading a pickle runs code, so this file is not installed."
-    if kinds.is_code_name(file.name):
+    if filenames.is_code_name(file.name):
         return "Code is never installed."
     return "This is neither safetensors nor GGUF, and is not installed."
 
@@ -118,7 +116,7 @@ def _why_aside(file: File) -> str:
 def _fault(file: File, path: str, role: Role) -> Finding:
     target = shorten(file.links[-1].entry.target) if file.links else ""
     match file.fault:
-        case Fault.DANGLING if role is not Role.CONTENT or kinds.is_document_name(path):
+        case Fault.DANGLING if role is not Role.CONTENT or filenames.is_document_name(path):
             return finding("set-aside", "This is a link to a file that was not brought.", file=path)
         case Fault.DANGLING:
             return finding(

@@ -9,15 +9,13 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from modelintake.core import limits
+from modelintake.core import filenames, kinds, limits
 from modelintake.core.evidence import PACKAGE_FILE, SIGNATURE_FILE
 from modelintake.core.findings import finding
 from modelintake.core.model import Role
-from modelintake.delivery import naming
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.listing import File, Folder, Listing
-from modelintake.delivery.source import Tree
-from modelintake.formats import kinds
+from modelintake.source.tree import Tree
 from modelintake.system.files import decode
 
 _SHORTEST_DIGEST = 32
@@ -28,25 +26,25 @@ _SIDECAR = re.compile(r"(.+)\.(?:sha\d+(?:sum)?|md5(?:sum)?|sig|asc|gpg|minisig)
 _SIGNED = (b"BEGIN PGP SIGN", b"BEGIN SSH SIGNATURE", b"untrusted comment:", b"sigstore", b"dsseEnvelope")
 
 
-class _Envelope(Struct):
+class _PeekedEnvelope(Struct):
     payload: bytes
 
 
-class _Bundle(Struct, rename="camel"):
-    dsse_envelope: _Envelope
+class _PeekedBundle(Struct, rename="camel"):
+    dsse_envelope: _PeekedEnvelope
 
 
-class _Resource(Struct):
+class _PeekedResource(Struct):
     name: str
 
 
-class _Predicate(Struct):
-    resources: list[_Resource] = []
+class _PeekedPredicate(Struct):
+    resources: list[_PeekedResource] = []
 
 
-class _Statement(Struct):
-    subject: list[_Resource] = []  # where signatures from before version 1.0 list their files
-    predicate: _Predicate = msgspec.field(default_factory=_Predicate)
+class _PeekedStatement(Struct):
+    subject: list[_PeekedResource] = []  # where signatures from before version 1.0 list their files
+    predicate: _PeekedPredicate = msgspec.field(default_factory=_PeekedPredicate)
 
 
 def mark_listed(folder: Folder, listing: Listing) -> None:
@@ -55,7 +53,7 @@ def mark_listed(folder: Folder, listing: Listing) -> None:
     Nothing is trusted for being listed. It only keeps a signed file from being taken for a private one.
     """
     for name, file in folder.files.items():
-        if naming.SIGNATURE.fullmatch(name):
+        if filenames.SIGNATURE.fullmatch(name):
             for path in signed_names(folder, file, listing):
                 for form in ("NFC", "NFD"):
                     if found := folder.file(unicodedata.normalize(form, path)):
@@ -66,20 +64,20 @@ def signed_names(folder: Folder, signature: File, listing: Listing) -> list[str]
     if signature.size > limits.SIGNATURE_BYTES:
         return []
     subject = folder.files.get(signature.name.rpartition(".")[0], signature)
-    if naming.CHECKSUMS.fullmatch(subject.name) and not kinds.weights_name(subject.name):
+    if filenames.CHECKSUMS.fullmatch(subject.name) and not filenames.weights_name(subject.name):
         text = decode(listing.peek(subject, limits.MANIFEST_BYTES))
         return [plain or tagged for plain, tagged in _LIST_LINE.findall(text)]
     if listing.peek(signature, 64).lstrip().startswith(b"{"):
         with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            bundle = msgspec.json.decode(listing.peek(signature, limits.SIGNATURE_BYTES), type=_Bundle)
-            statement = msgspec.json.decode(bundle.dsse_envelope.payload, type=_Statement)
+            bundle = msgspec.json.decode(listing.peek(signature, limits.SIGNATURE_BYTES), type=_PeekedBundle)
+            statement = msgspec.json.decode(bundle.dsse_envelope.payload, type=_PeekedStatement)
             resources = statement.predicate.resources or statement.subject
             return [re.sub(r":\d+:\d+$", "", resource.name) for resource in resources]
     return []
 
 
 def holds_digest(listing: Listing, file: File) -> bool:
-    if not _SHORTEST_DIGEST <= file.size <= limits.DIGEST_NOTE_BYTES or not naming.may_be_text(file.name):
+    if not _SHORTEST_DIGEST <= file.size <= limits.DIGEST_NOTE_BYTES or not filenames.may_be_text(file.name):
         return False
     head = listing.peek(file)
     is_text = kinds.sniff(head, file.size) in (kinds.Kind.TEXT, kinds.Kind.LFS_POINTER)
@@ -88,9 +86,9 @@ def holds_digest(listing: Listing, file: File) -> bool:
 
 def is_evidence(listing: Listing, folder: Folder, file: File) -> bool:
     """By its name. A key or an encrypted letter ends in `.asc` or `.gpg` too, and is left alone."""
-    if file.kind or not naming.is_evidence(naming.clean(file.name)):
+    if file.kind or not filenames.is_evidence(filenames.clean(file.name)):
         return False
-    signature = naming.SIGNATURE.fullmatch(file.name)
+    signature = filenames.SIGNATURE.fullmatch(file.name)
     if not signature or file.name.lower() == SIGNATURE_FILE or signature[1] in folder.files:
         return True
     head = listing.peek(file)
@@ -105,7 +103,7 @@ def on_its_own(tree: Tree, paths: Collection[str]) -> Candidate:
         for file in folder.files.values():
             readable = not file.fault and file.size <= limits.CHECKSUM_FILE_BYTES
             if file.origin in paths and readable and is_evidence(listing, folder, file):
-                candidate.put(naming.unicode(file.origin), file, Role.EVIDENCE)
+                candidate.put(filenames.unicode(file.origin), file, Role.EVIDENCE)
     return candidate
 
 
@@ -147,8 +145,10 @@ class Gatherer:
             return
         home = candidate.folder
         inside = file.origin.startswith(f"{home.path}/")
-        path = "/".join(map(naming.clean, (home.relative(file.origin) if inside else file.origin).split("/")))
-        limit = limits.SIGNATURE_BYTES if naming.SIGNATURE.fullmatch(path) else limits.CHECKSUM_FILE_BYTES
+        path = "/".join(
+            map(filenames.clean, (home.relative(file.origin) if inside else file.origin).split("/"))
+        )
+        limit = limits.SIGNATURE_BYTES if filenames.SIGNATURE.fullmatch(path) else limits.CHECKSUM_FILE_BYTES
         if file.size > limit:
             message = f"At {file.size:,} bytes this is too large for a checksum list or a signature."
             candidate.findings.append(finding("over-limit", message, file=path))
@@ -163,7 +163,7 @@ class Gatherer:
         for file in folder.files.values():
             if is_evidence(self._listing, folder, file):
                 known[_subject(folder, file)].append(file)
-            elif not file.kind and naming.may_be_text(file.name) and not naming.is_companion(file.name):
+            elif not file.kind and filenames.may_be_text(file.name) and not filenames.is_companion(file.name):
                 notes.append(file)
         notes = [file for file in notes if file.parts and file.parts[0].entry.size >= _SHORTEST_DIGEST]
         notes.sort(key=lambda file: not _HINT.search(file.name))

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from modelintake.core import limits, names
+from modelintake.core import filenames, limits, names
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Role
 from modelintake.core.text import plural
-from modelintake.delivery import evidence, naming, shapes, surroundings
+from modelintake.delivery import companions, evidence, identify
 from modelintake.delivery.archives import with_models
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.layouts import (
@@ -27,7 +27,7 @@ from modelintake.delivery.layouts import (
     trust_update,
 )
 from modelintake.delivery.listing import Listing
-from modelintake.delivery.source import Tree
+from modelintake.source.tree import Tree
 
 __all__ = ["Candidate", "Found", "find"]
 
@@ -72,13 +72,13 @@ def _group(listing: Listing, *, archives: bool) -> Found:
     for folder in listing.top.walk():
         evidence.mark_listed(folder, listing)
     _search(listing, pieces.find)
-    shapes.identify(listing)
+    identify.identify(listing)
     candidates = _in_focus(candidates + _search(listing, *_MODELS), tree.focus)
     if not archives:
         candidates = [candidate for candidate in candidates if not candidate.is_archive]
     elif any(candidate.is_archive for candidate in candidates):
         candidates = with_models(tree, candidates, keep_all=keep_all)
-    awaits_weights = keep_all and not candidates and any(map(surroundings.is_inert, files))
+    awaits_weights = keep_all and not candidates and any(map(companions.is_inert, files))
     if not candidates and keep_all and archives:
         candidates = _strays(listing)
     notices = listing.notices
@@ -112,9 +112,11 @@ def _strays(listing: Listing) -> list[Candidate]:
     for file in listing.top.files.values():
         if file.fault or evidence.is_evidence(listing, listing.top, file):
             continue
-        candidate = Candidate(names.make(naming.stem(file.name)), file.origin, listing.top)
+        candidate = Candidate(names.make(filenames.stem(file.name)), file.origin, listing.top)
         path = candidate.add(file, Role.ASIDE)
-        what = "an archive with no model in it" if shapes.is_archive(file) else shapes.sniff(listing, file)
+        what = (
+            "an archive with no model in it" if identify.is_archive(file) else identify.sniff(listing, file)
+        )
         candidate.findings.append(finding("unsupported-format", f"This is {what}, not a model.", file=path))
         found.append(candidate)
     return found
@@ -134,7 +136,7 @@ def _no_model(listing: Listing) -> Finding:
     if listing.one_file:
         return finding("no-model", "This file is not a model, and no archive that holds one.")
     message = f"No model was found among {plural(listing.files, 'file')}."
-    if any(naming.ending(file.name) in ("7z", "rar") for file in listing.top.below()):
+    if any(filenames.ending(file.name) in ("7z", "rar") for file in listing.top.below()):
         fix = "7z and rar archives are not opened. Unpack them, or use .zip, .tar, .tar.gz or .tar.zst."
         return finding("no-model", message, fix=fix)
     if any("config.json" in folder.files for folder in listing.top.walk()):

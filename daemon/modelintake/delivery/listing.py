@@ -10,13 +10,12 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from modelintake.core import limits
+from modelintake.core import filenames, limits
 from modelintake.core.errors import Failure
 from modelintake.core.findings import Finding, finding
+from modelintake.core.kinds import Kind
 from modelintake.core.text import plural
-from modelintake.delivery import naming
-from modelintake.delivery.source import Entry, Tree
-from modelintake.formats.kinds import Kind
+from modelintake.source.tree import Entry, Tree
 from modelintake.system import pulse
 
 _CACHE_LINK = re.compile(r"(?:^|/)(?:blobs/(?:\w\w/)?[0-9a-f]{40,64}$|\.git/annex/)")
@@ -145,7 +144,7 @@ class Listing:
         for entry in sorted(self._read(folder.path, depth)):
             name = entry.name
             part = Part(prefix + name, entry)
-            if naming.LITTER.fullmatch(name):
+            if filenames.LITTER.fullmatch(name):
                 folder.litter += self._litter(part, depth)
             elif entry.kind == "folder":
                 inner.append(Folder(name, part.path, folder))
@@ -168,7 +167,7 @@ class Listing:
         """One file given to `import` may lie in a home folder, which is not ours to search."""
         if folder.name == ".git":
             return False
-        if not self.one_file or not naming.CONFIGS.isdisjoint(self.top.files):
+        if not self.one_file or not filenames.CONFIGS.isdisjoint(self.top.files):
             return True
         return bool(re.fullmatch(r"\.cache(?:/huggingface(?:/download|/trees)?)?", folder.path))
 

@@ -13,11 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from modelintake.core import limits, text
+from modelintake.core import filenames, kinds, limits, text
 from modelintake.core.errors import Failure, Refusal
-from modelintake.core.tasks import Member, MemberKind, UnpackRequest
-from modelintake.delivery import naming
-from modelintake.formats import kinds
+from modelintake.core.tasks import ArchiveMember, MemberKind, UnpackRequest
 
 if sys.version_info >= (3, 14):
     import tarfile
@@ -51,7 +49,7 @@ def holds_model(descriptor: int) -> bool | None:
     return signs or None
 
 
-def unpack(request: UnpackRequest) -> list[Member]:
+def unpack(request: UnpackRequest) -> list[ArchiveMember]:
     members, written = [], 0
     with open(request.archive, "rb") as file, _reading():
         for number, item in enumerate(_items(file)):
@@ -62,19 +60,19 @@ def unpack(request: UnpackRequest) -> list[Member]:
                     raise Failure("no-space", "The disk has no room to unpack the archive.")
                 _write(item, Path(request.out, str(number)))
             target = _inside(item.target) if item.kind == "twin" else item.target
-            members.append(Member(path, item.kind, target))
+            members.append(ArchiveMember(path, item.kind, target))
     return members
 
 
 def _is_weights(item: _Item) -> bool:
-    name = naming.clean(kinds.base_name(item.name))
-    if naming.LITTER.fullmatch(name):
+    name = filenames.clean(filenames.base_name(item.name))
+    if filenames.LITTER.fullmatch(name):
         return False
-    if kinds.weights_name(name) or re.search(r"\.(?:gguf|safetensors)\b|^sha256[-:]", name):
+    if filenames.weights_name(name) or re.search(r"\.(?:gguf|safetensors)\b|^sha256[-:]", name):
         return True
-    if kinds.is_refused_weights_name(name):
-        return naming.ending(name) not in naming.AMBIGUOUS or bool(naming.MODEL_WORD.search(name))
-    stream = item.open() if item.kind == "file" and naming.says_nothing(name) else None
+    if filenames.is_refused_weights_name(name):
+        return filenames.ending(name) not in filenames.AMBIGUOUS or bool(filenames.MODEL_WORD.search(name))
+    stream = item.open() if item.kind == "file" and filenames.says_nothing(name) else None
     return stream is not None and kinds.sniff(stream.read(kinds.HEAD_BYTES), item.size) in kinds.WEIGHTS
 
 
@@ -93,7 +91,7 @@ def _items(file: IO[bytes]) -> Iterator[_Item]:
             raise Refusal("over-limit", f"It unpacks to more than {limits.ARCHIVE_RATIO} times its size.")
         if len(item.name) > limits.PATH_BYTES or len(item.target) > limits.PATH_BYTES:
             raise Refusal("over-limit", "A path in it is too long.")
-        yield item._replace(name=naming.unicode(item.name), target=naming.unicode(item.target))
+        yield item._replace(name=filenames.unicode(item.name), target=filenames.unicode(item.target))
 
 
 def _too_many() -> Refusal:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from modelintake.core import limits
+from modelintake.core import filenames, limits
 from modelintake.core.errors import Refusal
-from modelintake.formats import accidents, jsonfile, kinds, ollama, routes
+from modelintake.core.kinds import Kind
+from modelintake.formats import bad_downloads, jsonfile, ollama, remote_code
 from modelintake.formats.contents import Contents
-from modelintake.formats.kinds import Kind
 
 _TRAINING_RECORD = re.compile(r"(?:.*_)?(?:results|metrics|predictions|trainer_state)\.json")
 _WEB_PAGE = re.compile(rb"\s*<!doctype html", re.IGNORECASE)  # `<html>` alone may be a token
@@ -20,10 +20,10 @@ _PIECE_FIELDS = {(1, _BYTES), (2, 5), (3, _VARINT)}  # text, score, type
 
 def check(contents: Contents, path: str) -> Any:
     """A file that a loader reads. Gives a JSON file's document, and None for any other."""
-    head, size, name = contents.head(path), contents.files[path].size, kinds.base_name(path)
-    kind = accidents.check_any(head, size)
+    head, size, name = contents.head(path), contents.files[path].size, filenames.base_name(path)
+    kind = bad_downloads.check_any(head, size)
     try:
-        accidents.check_download(head, size)
+        bad_downloads.check_download(head, size)
         document = _read(contents, path, name)
     except Refusal as refusal:
         if _TRAINING_RECORD.fullmatch(name):
@@ -31,18 +31,18 @@ def check(contents: Contents, path: str) -> Any:
             return None
         if kind in (Kind.TEXT, Kind.UNKNOWN, Kind.LFS_POINTER):
             raise
-        raise accidents.misnamed(kind) from None
-    routes.check(contents, path, document)
+        raise bad_downloads.misnamed(kind) from None
+    remote_code.check(contents, path, document)
     return document
 
 
 def check_document(contents: Contents, path: str) -> None:
     """No loader needs a card or a licence, so one that is merely unreadable refuses nothing."""
     head, size = contents.head(path), contents.files[path].size
-    if (kind := accidents.check_any(head, size)) is Kind.SCRIPT:
-        raise accidents.misnamed(kind)
+    if (kind := bad_downloads.check_any(head, size)) is Kind.SCRIPT:
+        raise bad_downloads.misnamed(kind)
     try:
-        accidents.check_download(head, size)
+        bad_downloads.check_download(head, size)
         if b"\0" in _utf8(contents.read(path, limits.TEXT_BYTES)):
             raise Refusal("malformed", "It is not text.")
     except Refusal as refusal:
@@ -50,21 +50,21 @@ def check_document(contents: Contents, path: str) -> None:
 
 
 def _read(contents: Contents, path: str, name: str) -> Any:
-    if path in kinds.OLLAMA_LAYERS:
+    if path in filenames.OLLAMA_LAYERS:
         ollama.check(path, contents.read(path, limits.TEMPLATE_BYTES), contents.report(path))
         return None
     if name.endswith(".json"):
-        parse = jsonfile.parse_tokenizer if kinds.is_fast_tokenizer_name(name) else jsonfile.parse
+        parse = jsonfile.parse_tokenizer if filenames.is_fast_tokenizer_name(name) else jsonfile.parse
         return parse(contents.read(path, limits.JSON_BYTES), contents.report(path))
     data = contents.read(path, limits.TEXT_BYTES)
-    accidents.check_tail(data)
+    bad_downloads.check_tail(data)
     if _WEB_PAGE.match(data):
-        raise accidents.misnamed(Kind.HTML)
+        raise bad_downloads.misnamed(Kind.HTML)
     if name.endswith(".jinja"):
         contents.check_template(path, "The chat template", data)
-    elif not data and kinds.is_tokenizer_name(name):
-        raise accidents.misnamed(Kind.EMPTY)
-    elif kinds.is_vocabulary_name(name):
+    elif not data and filenames.is_tokenizer_name(name):
+        raise bad_downloads.misnamed(Kind.EMPTY)
+    elif filenames.is_vocabulary_name(name):
         _utf8(data)
     elif name.endswith(".tiktoken") or not data.startswith(b"\n"):
         _tiktoken(data)

@@ -5,11 +5,11 @@ import posixpath
 from pathlib import Path
 from typing import BinaryIO
 
-from modelintake.core import limits
+from modelintake.core import filenames, kinds, limits
 from modelintake.core.errors import Refusal
 from modelintake.core.findings import Finding, tidy
 from modelintake.core.model import Format, Role, Staged, Template, Use
-from modelintake.formats import kinds, templates
+from modelintake.formats import templates
 from modelintake.formats.layout import over_limit
 from modelintake.formats.report import Report
 
@@ -88,14 +88,14 @@ def _format(paths: list[str]) -> Format | None:
         return "safetensors"
     if any(path.endswith(".gguf") for path in paths):
         return "gguf"
-    return "safetensors" if any(map(kinds.is_index_name, paths)) else None
+    return "safetensors" if any(map(filenames.is_index_name, paths)) else None
 
 
 def _use(path: str, form: Format | None) -> Use | None:
     if form and path.endswith(f".{form}"):
         return Use.WEIGHTS
-    if kinds.is_code_name(path) or kinds.is_refused_weights_name(path):
+    if filenames.is_code_name(path) or filenames.is_refused_weights_name(path):
         return None
-    if path in kinds.OLLAMA_LAYERS or kinds.is_companion_name(path):
+    if path in filenames.OLLAMA_LAYERS or filenames.is_companion_name(path):
         return Use.COMPANION
-    return Use.DOCUMENT if kinds.is_document_name(path) else None
+    return Use.DOCUMENT if filenames.is_document_name(path) else None

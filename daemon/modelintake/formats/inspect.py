@@ -5,12 +5,14 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from modelintake.core import limits, text
+from modelintake.core import filenames, limits, text
 from modelintake.core.model import Inspection, Use
 from modelintake.core.tasks import InspectRequest
-from modelintake.formats import card, companions, folder_model, gguf_model, kinds, shards, weights
+from modelintake.formats import card, companions, weights
 from modelintake.formats.contents import Contents
+from modelintake.formats.gguf import gguf_model
 from modelintake.formats.report import quote
+from modelintake.formats.safetensors import folder_model, shards
 
 T = TypeVar("T")
 
@@ -55,7 +57,7 @@ def _each(contents: Contents, use: Use, check: Callable[[Contents, str], T]) -> 
 def _leave_out_the_rest(contents: Contents) -> None:
     for path in contents.files.keys() - contents.uses.keys():
         contents.leave_out(path, "No loader needs this kind of file, so it is not installed.")
-    if generators := sorted(filter(kinds.is_custom_generate, [*contents.files, *contents.aside])):
+    if generators := sorted(filter(filenames.is_custom_generate, [*contents.files, *contents.aside])):
         message = "Transformers would run the code in `custom_generate/` in place of its own `generate`."
         contents.report(generators[0]).add("remote-code", message)
 
@@ -66,7 +68,7 @@ def _check_companions(contents: Contents) -> dict[str, Any]:
     for path in contents.paths(Use.COMPANION):
         with contents.report(path).catching():
             document = companions.check(contents, path)
-            if path in contents.uses and (path in kinds.MODEL_SETTINGS or kinds.is_index_name(path)):
+            if path in contents.uses and (path in filenames.MODEL_SETTINGS or filenames.is_index_name(path)):
                 documents[path] = document
             del document
     return documents

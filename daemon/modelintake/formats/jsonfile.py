@@ -13,7 +13,7 @@ from msgspec import Raw, Struct
 
 from modelintake.core import limits
 from modelintake.core.errors import Refusal
-from modelintake.formats import accidents
+from modelintake.formats import bad_downloads
 from modelintake.formats.layout import over_limit
 from modelintake.formats.report import Report, quote
 
@@ -31,7 +31,7 @@ class NotJson(Refusal):
 
 def parse(data: bytes, report: Report, *, finite: bool = False) -> Any:
     """`finite` is for files that Rust reads, which has no NaN or Infinity."""
-    accidents.check_tail(data)
+    bad_downloads.check_tail(data)
     if data.startswith(codecs.BOM_UTF8):
         raise NotJson("It starts with a byte-order mark, which the loaders cannot read.", RESAVE)
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in data[:2]:

@@ -8,9 +8,8 @@ import os
 from collections.abc import Callable, Generator
 from typing import BinaryIO, NamedTuple, TypeVar
 
-from modelintake.core import limits, text
+from modelintake.core import kinds, limits, text
 from modelintake.core.errors import Refusal
-from modelintake.formats import kinds
 from modelintake.formats.dtypes import TensorType
 from modelintake.formats.report import Report
 
@@ -29,7 +28,7 @@ class Tensor(NamedTuple):
     size: int
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     tensors: list[Tensor]  # in the order of their bytes
     data_start: int
     end: int  # the least that the file's size can be
@@ -50,7 +49,7 @@ def read(reader: Callable[[bytearray, Report], Reading[T]], file: BinaryIO, repo
     raise Refusal("incomplete", f"The file ends inside its header, after {text.plural(size, 'byte')}.")
 
 
-def check_length(layout: Layout, file: BinaryIO) -> None:
+def check_length(layout: TensorLayout, file: BinaryIO) -> None:
     """S13, G13 and G14: the file ends where its last tensor does."""
     size = file.seek(0, os.SEEK_END)
     if size < layout.end:

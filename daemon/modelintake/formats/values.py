@@ -11,7 +11,7 @@ from modelintake.core.errors import Refusal
 from modelintake.core.findings import Finding, finding
 from modelintake.formats import dtypes, gguf, safetensors
 from modelintake.formats.dtypes import Float, TensorType
-from modelintake.formats.layout import Layout, Reading, Tensor
+from modelintake.formats.layout import Reading, Tensor, TensorLayout
 from modelintake.formats.report import Report
 
 _PIECE_BYTES = 256 * limits.KIB  # stays in the processor's cache between the mask and the maximum
@@ -24,7 +24,7 @@ class ValueScanner:
 
     def __init__(self) -> None:
         self._head = bytearray()
-        self._reading: Reading[Layout | None] | None = _read_layout(self._head)
+        self._reading: Reading[TensorLayout | None] | None = _read_layout(self._head)
         self._needed = 0
         self._values: _Values | None = None
         self._size = 0
@@ -57,7 +57,7 @@ class ValueScanner:
             findings.append(finding("unusual-values", f"All values are zero in {text.some(blank)}."))
         return tuple(findings)
 
-    def _advance(self, reading: Reading[Layout | None]) -> None:
+    def _advance(self, reading: Reading[TensorLayout | None]) -> None:
         try:
             while self._needed <= len(self._head):
                 self._needed = next(reading)
@@ -68,7 +68,7 @@ class ValueScanner:
             self._reading, self._head = None, bytearray()
 
 
-def _read_layout(head: bytearray) -> Reading[Layout | None]:
+def _read_layout(head: bytearray) -> Reading[TensorLayout | None]:
     yield 4
     report = Report()
     try:
@@ -99,7 +99,7 @@ def _trailing_zeros(chunk: memoryview) -> int:
 class _Values:
     """Deals a file's bytes out to its tensors, in whole blocks."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: TensorLayout) -> None:
         self.layout = layout
         # bitsandbytes stores packed integers under a float type, and says so in a sibling tensor.
         packed = {t.name.partition(".quant_state.")[0] for t in layout.tensors if ".quant_state." in t.name}

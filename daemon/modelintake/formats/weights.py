@@ -1,34 +1,29 @@
 """One weight file, from its first bytes to its values."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-from modelintake.formats import accidents, gguf, gguf_metadata, jsonfile, layout, routes, safetensors
+from modelintake.core.kinds import Kind
+from modelintake.formats import bad_downloads, gguf, jsonfile, layout, remote_code, safetensors
 from modelintake.formats.contents import Contents
-from modelintake.formats.kinds import Kind
+from modelintake.formats.gguf import gguf_metadata
 from modelintake.formats.report import Report, quote
+from modelintake.formats.safetensors.shards import Tensors
 
-_Header = TypeVar("_Header", gguf.Header, safetensors.Header)
-
-
-class Tensors(NamedTuple):
-    """What is kept of a safetensors header, as a model can have hundreds."""
-
-    names: frozenset[str]
-    size: int
+_Header = TypeVar("_Header", gguf.GgufHeader, safetensors.SafetensorsHeader)
 
 
 def check_safetensors(contents: Contents, path: str) -> Tensors | None:
     if not (header := _read(contents, path, Kind.SAFETENSORS, safetensors.reader)):
         return None
-    routes.check(contents, path, header.metadata, "the metadata")
+    remote_code.check(contents, path, header.metadata, "the metadata")
     for key, value in header.metadata.items():
         if value.lstrip().startswith(("{", "[")):
             try:
                 document = jsonfile.parse(value.encode(), contents.report(path))
             except jsonfile.NotJson:
                 continue
-            routes.check(contents, path, document, f"the metadata entry {quote(key)}")
+            remote_code.check(contents, path, document, f"the metadata entry {quote(key)}")
     tensors = header.layout.tensors
     return Tensors(frozenset(tensor.name for tensor in tensors), sum(tensor.size for tensor in tensors))
 
@@ -46,7 +41,7 @@ def _read(
 ) -> _Header | None:
     """None if the header is at fault. A wrong length is reported, and the other rules still apply."""
     report = contents.report(path)
-    accidents.check_weights(contents.head(path), contents.files[path].size, kind)
+    bad_downloads.check_weights(contents.head(path), contents.files[path].size, kind)
     with contents.open(path) as file:
         header = layout.read(reader, file, report)
         if report.refusals:

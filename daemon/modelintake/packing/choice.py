@@ -5,12 +5,10 @@ from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from modelintake.core import names, text
+from modelintake.core import filenames, names, text
 from modelintake.core.errors import Refusal, UsageError
-from modelintake.delivery import naming
-from modelintake.formats import kinds
-from modelintake.formats.kinds import Kind
-from modelintake.provenance.absence import weight_set, whole_name, would_install
+from modelintake.core.kinds import Kind
+from modelintake.provenance.missing_files import weight_set, whole_name, would_install
 
 
 class Choice(NamedTuple):
@@ -36,7 +34,7 @@ def choose(paths: Collection[str], include: Sequence[str]) -> Choice:
     # One shard is of no use, so naming any takes its whole set.
     sets = {_set_of(path) for path in weights if not _is_projector(path)}
     if len(sets) > 1 and not include:
-        example = naming.quantisation(min(sets)) or posixpath.basename(min(sets))
+        example = filenames.quantisation(min(sets)) or posixpath.basename(min(sets))
         raise UsageError(
             f"The repository has {len(sets)} GGUF models: {_shown(sorted(sets))}. Choose one, as in "
             f"--include '*{example}*', or take them all with --include '*'."
@@ -44,7 +42,7 @@ def choose(paths: Collection[str], include: Sequence[str]) -> Choice:
     projectors = [path for path in weights if _is_projector(path)] or list(filter(_is_projector, offered))
     chosen = [path for path in offered if _format(path) is Kind.GGUF and _set_of(path) in sets] + projectors
     documents = [
-        path for path in paths if "/" not in path and would_install(path) and naming.is_document(path)
+        path for path in paths if "/" not in path and would_install(path) and filenames.is_document(path)
     ]
     others = {_set_of(path) for path in offered if not _is_projector(path)} - sets
     variant = _variant(min(sets), others) if len(sets) == 1 and others else None
@@ -55,7 +53,7 @@ def _with_companions(weights: list[str], paths: Collection[str]) -> list[str]:
     """Without the folders of other weights, such as `onnx/`, and the indexes of weights that stay behind."""
     homes = {posixpath.dirname(path) for path in weights} | {""}
     foreign = {
-        posixpath.dirname(path) for path in paths if _format(path) or kinds.is_refused_weights_name(path)
+        posixpath.dirname(path) for path in paths if _format(path) or filenames.is_refused_weights_name(path)
     } - homes
     foreign = {folder for folder in foreign if not any(home.startswith(f"{folder}/") for home in homes)}
     sharded = {weight_set(path) for path in weights if "-of-" in posixpath.basename(path)}
@@ -65,35 +63,35 @@ def _with_companions(weights: list[str], paths: Collection[str]) -> list[str]:
         if would_install(path)
         and not _format(path)
         and not any(path.startswith(f"{folder}/") for folder in foreign)
-        and (not kinds.is_index_name(path) or weight_set(path) in sharded)
+        and (not filenames.is_index_name(path) or weight_set(path) in sharded)
     ]
     return sorted(weights + companions)
 
 
 def _format(path: str) -> Kind | None:
     name = whole_name(path)
-    return kinds.weights_name(name) if would_install(name) and "imatrix." not in name.lower() else None
+    return filenames.weights_name(name) if would_install(name) and "imatrix." not in name.lower() else None
 
 
 def _is_projector(path: str) -> bool:
-    return _format(path) is Kind.GGUF and "mmproj" in kinds.base_name(path)
+    return _format(path) is Kind.GGUF and "mmproj" in filenames.base_name(path)
 
 
 def _set_of(path: str) -> str:
-    return naming.stem(whole_name(path))
+    return filenames.stem(whole_name(path))
 
 
 def _variant(chosen: str, others: set[str]) -> str:
-    tag = naming.quantisation(chosen)
+    tag = filenames.quantisation(chosen)
     return names.make(
-        tag if tag and tag not in map(naming.quantisation, others) else posixpath.basename(chosen)
+        tag if tag and tag not in map(filenames.quantisation, others) else posixpath.basename(chosen)
     )
 
 
 def _fits(path: str, pattern: str) -> bool:
     """As `hf download` matches, but ignoring case, and a bare `Q4_K_M` names a quantisation."""
     wanted = pattern.lower() + "*" * pattern.endswith("/")
-    return fnmatchcase(path.lower(), wanted) or (naming.quantisation(path) or "").lower() == wanted
+    return fnmatchcase(path.lower(), wanted) or (filenames.quantisation(path) or "").lower() == wanted
 
 
 def _shown(paths: list[str]) -> str:
@@ -101,7 +99,7 @@ def _shown(paths: list[str]) -> str:
 
 
 def _no_weights(paths: Collection[str]) -> Refusal:
-    if pickles := [path for path in paths if kinds.is_pickle_name(path)]:
+    if pickles := [path for path in paths if filenames.is_pickle_name(path)]:
         return Refusal(
             "pickle", f"the repository has no safetensors or GGUF files, only {text.some(pickles)}"
         )

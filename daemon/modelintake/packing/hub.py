@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from modelintake.core import limits, names, text
+from modelintake.core.digests import Checksum, entry
 from modelintake.core.errors import Failure, Refusal, UsageError
 from modelintake.packing import target
 from modelintake.packing.choice import choose
 from modelintake.packing.pack import Origin
-from modelintake.provenance.checksums import Entry, entry
 from modelintake.provenance.staged import normal
 from modelintake.system.files import remove_tree
 
@@ -58,7 +58,7 @@ def download(address: str, include: Sequence[str], out: Path) -> Iterator[Origin
     remove_tree(place)
 
 
-def _listing(items: Iterator[Any]) -> dict[str, Entry]:
+def _listing(items: Iterator[Any]) -> dict[str, Checksum]:
     """The Hub's own hash of each file. For a large file the blob id is its pointer's, so SHA-256 counts."""
     listed = {}
     for count, item in enumerate(items):

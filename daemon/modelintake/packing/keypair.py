@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from modelintake.core import limits
 from modelintake.core.errors import UsageError
-from modelintake.provenance import bundle
+from modelintake.signatures import bundle
 from modelintake.system.files import decode, read_bounded, sync_folder
 
 SigningKey = ec.EllipticCurvePrivateKey

@@ -9,21 +9,21 @@ from msgspec.structs import replace
 from modelintake import judge
 from modelintake.core import names, text
 from modelintake.core.codes import Effect
+from modelintake.core.digests import Checksum
 from modelintake.core.errors import UsageError
 from modelintake.core.evidence import Level, Package, Trust
 from modelintake.core.findings import Finding, Verdict
 from modelintake.core.model import Source, Use
 from modelintake.core.results import Progress, Result, no_progress
 from modelintake.delivery.find import Candidate, find
-from modelintake.delivery.source import FolderTree
 from modelintake.packing import target
 from modelintake.packing.keypair import SigningKey
-from modelintake.packing.seal import Checked, seal
+from modelintake.packing.seal import CheckedFile, seal
 from modelintake.policy.decide import decide
 from modelintake.policy.facts import Facts, History
 from modelintake.policy.schema import Policy
-from modelintake.provenance.checksums import Entry
 from modelintake.provenance.staged import StagedCopy, pieces, whole
+from modelintake.source.tree import FolderTree
 
 # These are about the source's evidence or the stripping. The package has neither.
 _LEFT_BEHIND = ("derived", "checksum-unreadable", "signer-unknown", "signer-retired", "signature-partial")
@@ -36,7 +36,7 @@ class Origin(NamedTuple):
     repo: str | None = None
     commit: str | None = None
     name: str | None = None
-    published: Mapping[str, Entry] | None = None  # the Hub's own hash of each file
+    published: Mapping[str, Checksum] | None = None  # the Hub's own hash of each file
 
 
 class Order(NamedTuple):
@@ -110,7 +110,7 @@ def _prepared(
     return model
 
 
-def _against_the_hub(model: judge.Examined, published: Mapping[str, Entry]) -> Iterator[Finding]:
+def _against_the_hub(model: judge.Examined, published: Mapping[str, Checksum]) -> Iterator[Finding]:
     facts = model.facts
     copy = StagedCopy(model.copy.folder, facts.staged, facts.inspection.uses, facts.inspection.findings)
     told = {item.file for item in facts.vouching.findings if item.effect is Effect.REFUSE}
@@ -152,11 +152,11 @@ def _foreseen(facts: Facts, name: str, count: int, policy: Policy, trust: Trust)
     )
 
 
-def _files(models: list[judge.Examined]) -> dict[str, Checked]:
-    files: dict[str, Checked] = {}
+def _files(models: list[judge.Examined]) -> dict[str, CheckedFile]:
+    files: dict[str, CheckedFile] = {}
     for facts, copy in models:
         for file in facts.files(*Use):
-            checked = Checked(copy.folder / str(file.blob), file.size, str(file.sha256))
+            checked = CheckedFile(copy.folder / str(file.blob), file.size, str(file.sha256))
             if files.setdefault(file.path, checked).sha256 != checked.sha256:
                 raise _several([model.facts.staged.origin for model in models])
     if len({path.casefold() for path in files}) < len(files):

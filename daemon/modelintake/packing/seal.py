@@ -22,14 +22,15 @@ from modelintake.core.evidence import (
 from modelintake.core.results import Progress
 from modelintake.packing import target
 from modelintake.packing.keypair import SigningKey
-from modelintake.provenance import bundle, oms, updates
 from modelintake.provenance.package import write_package
+from modelintake.signatures import bundle, oms
 from modelintake.system import pulse
+from modelintake.trust import updates
 
 _MOST_PIECES = 999  # of one file, since a piece's number has three digits
 
 
-class Checked(NamedTuple):
+class CheckedFile(NamedTuple):
     """A file in private staging that has passed the box's checks."""
 
     blob: Path
@@ -43,7 +44,7 @@ def piece_size(out: Path, split: int | None) -> int | None:
 
 
 def seal(
-    files: Mapping[str, Checked],
+    files: Mapping[str, CheckedFile],
     package: Package,
     key: SigningKey,
     out: Path,
@@ -63,7 +64,7 @@ def seal(
         raise Failure(code, f"{out} could not be written: {error.strerror}", fix=fix) from error
 
 
-def _plan(files: Mapping[str, Checked], split: int | None) -> dict[str, list[tuple[str, int]]]:
+def _plan(files: Mapping[str, CheckedFile], split: int | None) -> dict[str, list[tuple[str, int]]]:
     """For each file, the names and sizes that it will have in the package."""
     plan = {path: [(path, file.size)] for path, file in sorted(files.items())}
     for path, file in files.items():
@@ -81,7 +82,7 @@ def _plan(files: Mapping[str, Checked], split: int | None) -> dict[str, list[tup
 
 
 def _write(
-    files: Mapping[str, Checked],
+    files: Mapping[str, CheckedFile],
     package: Package,
     key: SigningKey,
     out: Path,

@@ -13,9 +13,9 @@ from modelintake.core.findings import Finding, Verdict, finding, tidy, verdict_o
 from modelintake.core.model import Use
 from modelintake.core.results import Result, Trial
 from modelintake.policy import rules
+from modelintake.policy.evidence_level import Evidence, revocations, weigh
 from modelintake.policy.facts import Facts, History, Release, Waiver
 from modelintake.policy.schema import Policy
-from modelintake.policy.standing import Standing, revocations, weigh
 
 BY_NUMBER = re.compile(r"\b(approve|retry|purge|show) ID\b")
 _TRIAL_HOLDS = ("trial-failed", "not-tried")
@@ -41,20 +41,20 @@ def decide(
     waiver: Waiver | None = None,
 ) -> Decision:
     """Without a `trial`, this is the verdict so far: a trial may start only if it is `accepted`."""
-    standing = weigh(facts, policy, trust)
+    evidence = weigh(facts, policy, trust)
 
     # 1. What no policy and no approval can change, and what the examination noticed.
-    findings = [*facts.findings, *facts.staged.findings, *facts.inspection.findings, *standing.findings]
+    findings = [*facts.findings, *facts.staged.findings, *facts.inspection.findings, *evidence.findings]
     findings += [*rules.templates(facts, policy), *rules.other_files(facts, policy)]
     findings += revocations(facts, trust, history)
     if facts.digest is None:
         if verdict_of(findings) in (Verdict.ACCEPTED, Verdict.HELD):
             findings.append(finding("unsupported-format", "there are no safetensors or GGUF weights"))
-        return Decision(_result(facts, facts.name, standing, findings, trial))
+        return Decision(_result(facts, facts.name, evidence, findings, trial))
 
     # 2. What the policy asks of the model, its evidence and its name.
-    release = _release(facts, facts.digest, standing)
-    findings += [*rules.evidence(facts, policy, standing), *rules.kind_of_model(facts, policy, standing)]
+    release = _release(facts, facts.digest, evidence)
+    findings += [*rules.evidence(facts, policy, evidence), *rules.kind_of_model(facts, policy, evidence)]
     findings += [*rules.succession(facts, release, trust, history), *clashes]
     if facts.original:
         findings.append(finding("derived", f"made here from {facts.original.digest} by removing its code"))
@@ -64,7 +64,7 @@ def decide(
         )
     findings += [
         finding("set-aside", "the signature does not cover this document", file=path)
-        for path in _unsigned_documents(facts, standing)
+        for path in _unsigned_documents(facts, evidence)
     ]
 
     # 3. A model that is here already has been through its holds.
@@ -107,7 +107,7 @@ def decide(
         and current
         and (not current.key or rules.supersedes(release, current, trust))
     )
-    result = _result(facts, name, standing, findings, trial)
+    result = _result(facts, name, evidence, findings, trial)
     return Decision(result, release, accepted and (is_new or bool(better)), is_new, waived)
 
 
@@ -117,12 +117,12 @@ def numbered(result: Result, number: int) -> Result:
     return replace(result, id=number, findings=findings)
 
 
-def _release(facts: Facts, digest: str, standing: Standing) -> Release:
-    if standing.signature is None:
+def _release(facts: Facts, digest: str, evidence: Evidence) -> Release:
+    if evidence.signature is None:
         return Release(digest)
-    package = standing.signature.package
+    package = evidence.signature.package
     name_is_signed = (facts.name_in(package) or "").lower() == facts.name.lower()
-    return Release(digest, standing.signature.key, package.serial if package and name_is_signed else None)
+    return Release(digest, evidence.signature.key, package.serial if package and name_is_signed else None)
 
 
 def _trial_findings(trial: Trial, *, needed: bool, derived: bool) -> list[Finding]:
@@ -156,25 +156,25 @@ def _offer_approval(item: Finding) -> Finding:
     return replace(item, fix=f"{item.fix} {APPROVE}")
 
 
-def _unsigned_documents(facts: Facts, standing: Standing) -> set[str]:
-    if standing.signature is None:
+def _unsigned_documents(facts: Facts, evidence: Evidence) -> set[str]:
+    if evidence.signature is None:
         return set()
-    return {file.path for file in facts.files(Use.DOCUMENT)} - set(standing.signature.covers)
+    return {file.path for file in facts.files(Use.DOCUMENT)} - set(evidence.signature.covers)
 
 
 def _result(
-    facts: Facts, name: str, standing: Standing, findings: list[Finding], trial: Trial | None
+    facts: Facts, name: str, evidence: Evidence, findings: list[Finding], trial: Trial | None
 ) -> Result:
     verdict, inspection = verdict_of(findings), facts.inspection
-    installed = set(inspection.uses) - _unsigned_documents(facts, standing)
-    signed = standing.signature.package if standing.signature else None
+    installed = set(inspection.uses) - _unsigned_documents(facts, evidence)
+    signed = evidence.signature.package if evidence.signature else None
     return Result(
         name=name,
         format=inspection.format,
         digest=facts.digest,
         verdict=verdict,
-        evidence=standing.level if facts.digest else Level.NONE,
-        signer=standing.signer,
+        evidence=evidence.level if facts.digest else Level.NONE,
+        signer=evidence.signer,
         findings=tidy(findings),
         files=facts.listing(installed if verdict is Verdict.ACCEPTED else ()),
         kind=inspection.kind if facts.digest else None,

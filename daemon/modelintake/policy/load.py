@@ -55,7 +55,7 @@ def parse_policy(text: str, where: str = "policy") -> Policy:
         raise PolicyError([_syntax_problem(error, text, where)]) from None
     if top is None:
         raise PolicyError([f"{where}: line 1: the policy is empty. It needs at least `version: 1`."])
-    reader = _Reader()
+    reader = _NodeReader()
     policy: Policy = reader.read(top, Policy, "")
     if reader.problems:
         raise PolicyError(
@@ -87,7 +87,7 @@ def _nearest(word: str, choices: Iterable[str]) -> str:
     return f"Did you mean `{close[0]}`?" if close else f"The choices are: {', '.join(options)}."
 
 
-class _Reader:
+class _NodeReader:
     def __init__(self) -> None:
         self.problems: list[tuple[int, str]] = []
 

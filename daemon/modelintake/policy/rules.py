@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from modelintake.core import names, text
+from modelintake.core import filenames, names, text
 from modelintake.core.evidence import Level, Trust
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Role, Use
-from modelintake.formats import kinds
+from modelintake.policy.evidence_level import Evidence, in_scope
 from modelintake.policy.facts import Facts, History, Release
 from modelintake.policy.schema import Lists, Policy
-from modelintake.policy.standing import Standing, in_scope
 
 _SIGNATURE_NOTES = ("signer-unknown", "signer-retired", "signature-partial", "signature-unreadable")
 _EVIDENCE = {
@@ -37,35 +36,35 @@ def other_files(facts: Facts, policy: Policy) -> Iterator[Finding]:
     for file in facts.staged.files:
         if file.role is Role.EVIDENCE or file.path in facts.inspection.uses:
             continue
-        if kinds.is_refused_weights_name(file.path) or kinds.is_code_name(file.path):
+        if filenames.is_refused_weights_name(file.path) or filenames.is_code_name(file.path):
             yield finding(
-                "pickle" if kinds.is_pickle_name(file.path) else "unsupported-format",
+                "pickle" if filenames.is_pickle_name(file.path) else "unsupported-format",
                 "the policy says `other_files: refuse`, so this file refuses the whole model",
                 file=file.path,
                 fix="Bring the model without this file. `modelintake pack` leaves such files out.",
             )
 
 
-def evidence(facts: Facts, policy: Policy, standing: Standing) -> Iterator[Finding]:
+def evidence(facts: Facts, policy: Policy, evidence: Evidence) -> Iterator[Finding]:
     required = policy.required(facts.source.kind)
-    if not standing.level.meets(required):
+    if not evidence.level.meets(required):
         ways = ["Bring it signed (`modelintake pack`)"]
         if Level.PINNED.meets(required):
             ways.append(f"run `modelintake trust pin {facts.digest}` and `modelintake retry ID`")
         if required is Level.CHECKSUM:
             ways = ["Bring a SHA256SUMS with it, or the whole folder that `hf download --local-dir` made"]
         fix = ", or ".join(ways) + "."
-        if hint := next((item for item in standing.findings if item.code in _SIGNATURE_NOTES), None):
+        if hint := next((item for item in evidence.findings if item.code in _SIGNATURE_NOTES), None):
             fix = hint.fix  # it came signed, so "bring it signed" would not help
-        elif standing.level is Level.NONE and facts.inspection.format == "safetensors":
+        elif evidence.level is Level.NONE and facts.inspection.format == "safetensors":
             fix += " (`cp -r model/*` leaves behind the hashes in `.cache`.)"
-        yield finding("unverified", f"{_EVIDENCE[standing.level]}; the policy requires `{required}`", fix=fix)
-    if standing.signer and not in_scope(facts.name, standing.signer, policy):
-        scope = text.some(policy.signer(standing.signer).names) or "no name"
-        yield finding("against-policy", f"{standing.signer} may sign {scope}, and not {facts.name}")
+        yield finding("unverified", f"{_EVIDENCE[evidence.level]}; the policy requires `{required}`", fix=fix)
+    if evidence.signer and not in_scope(facts.name, evidence.signer, policy):
+        scope = text.some(policy.signer(evidence.signer).names) or "no name"
+        yield finding("against-policy", f"{evidence.signer} may sign {scope}, and not {facts.name}")
 
 
-def kind_of_model(facts: Facts, policy: Policy, standing: Standing) -> Iterator[Finding]:
+def kind_of_model(facts: Facts, policy: Policy, evidence: Evidence) -> Iterator[Finding]:
     inspection = facts.inspection
     if inspection.format not in policy.formats:
         allowed = text.some(policy.formats) or "no format"
@@ -76,7 +75,7 @@ def kind_of_model(facts: Facts, policy: Policy, standing: Standing) -> Iterator[
         yield finding("against-policy", f"the model is {text.size(size)}, and `max_model_size` is {most}")
     licenses = inspection.licenses
     # Anyone could have written a card that the signature leaves out, so it cannot earn an allowance.
-    unsigned = standing.signature and inspection.license_file not in standing.signature.covers
+    unsigned = evidence.signature and inspection.license_file not in evidence.signature.covers
     yield from _listed("licence", "licenses", licenses, () if unsigned else licenses, policy.licenses)
     architectures = inspection.architectures
     yield from _listed("architecture", "architectures", architectures, architectures, policy.architectures)

@@ -1,1 +1,1 @@
-"""Who vouches for a model: checksums, signatures and the trust store."""
+"""Matching a staged model's files against checksums and signed lists."""

@@ -7,23 +7,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from modelintake.core import limits
+from modelintake.core.digests import LENGTHS, Checksum, entry
 
-# Hex digits of each algorithm. `git` is a blob id: SHA-1 over a header and the bytes.
-LENGTHS = {
-    "sha256": 64, "sha512": 128, "sha384": 96, "sha224": 56, "sha3_256": 64, "sha3_512": 128,
-    "blake2b": 128, "blake3": 64, "git": 40, "sha1": 40, "md5": 32, "crc32": 8,
-}  # fmt: skip
-WEAK = frozenset({"sha1", "md5", "crc32"})
-
-_BY_LENGTH = {64: "sha256", 128: "sha512", 96: "sha384", 56: "sha224", 40: "sha1", 32: "md5"}
-_TAGS = {name.replace("_", ""): name for name in LENGTHS} | {
-    "sha2256": "sha256", "sha2512": "sha512", "sha2384": "sha384", "sha2224": "sha224",
-    "blake2b512": "blake2b",
-}  # fmt: skip
 _NAMED_ALGORITHMS = {"b2sum": "blake2b", "blake2": "blake2b", "b3sum": "blake3", "blake3": "blake3"}
-_LIST_NAME = re.compile(r"(?i:.*(?:sha\d+|md5|b[23])_?sums?\b.*|checksum.*|checklist\.chk|sha\d{3})|.*SUMS.*")
-_SIDECAR_NAME = re.compile(r"(.+)\.(?:sha256|sha512|sha1|md5|chk)(?:sums?)?(?:\.txt)?", re.IGNORECASE)
-_SIGNATURE_NAME = re.compile(r"(?i)(.+?)(?:\.oms)?\.(?:sig|sign|asc|gpg|pgp|minisig|sigstore(?:\.json)?)")
 
 _HEX = r"[0-9A-Fa-f]"
 _DIGEST = rf"(?P<digest>{_HEX}{{32,128}})"
@@ -50,49 +36,22 @@ _JSON_DIGESTS = {"lfs_sha256": "sha256", "sha256": "sha256", "sha512": "sha512",
 _JSON_BLOB_IDS = ("oid", "blobid", "blob_id")
 
 
-class Entry(NamedTuple):
-    """One digest. Its name is text to compare, and is never opened."""
-
-    algorithm: str
-    digest: str
-    name: str | None = None
-    size: int | None = None
-    span: tuple[int, int] | None = None  # the bytes of the file that it covers, if not all
-
-
-class Listing(NamedTuple):
-    entries: list[Entry]
+class ChecksumList(NamedTuple):
+    entries: list[Checksum]
     unusable: str | None = None  # why digests in it were passed over
 
 
-def is_list_name(name: str) -> bool:
-    """Whether a file's own name says that it lists checksums for its folder."""
-    return bool(_LIST_NAME.fullmatch(name)) and signature_of(name) is None
-
-
-def signature_of(name: str) -> str | None:
-    """`SHA256SUMS` for `SHA256SUMS.asc`."""
-    found = _SIGNATURE_NAME.fullmatch(name)
-    return found[1] if found else None
-
-
-def sidecar_of(name: str) -> str | None:
-    """`x.gguf` for `x.gguf.sha256`."""
-    found = _SIDECAR_NAME.fullmatch(name)
-    return found[1] if found else None
-
-
-def read_listing(text: str, name: str = "") -> Listing:
+def read_listing(text: str, name: str = "") -> ChecksumList:
     """Every digest in a file of any known shape. `name` tells BLAKE lists from SHA-2 ones."""
     lines = [line.strip() for line in _signed_part(text).replace("\0", "\n").splitlines()]
     lines = [line for line in lines if len(line) <= 2 * limits.PATH_BYTES and not line.startswith("#")]
     if any(_TENSOR_HASH.match(line) for line in lines):
-        return Listing([], "it is from llama-gguf-hash, which covers the tensors and not the file")
+        return ChecksumList([], "it is from llama-gguf-hash, which covers the tensors and not the file")
     default = next((value for mark, value in _NAMED_ALGORITHMS.items() if mark in name.lower()), None)
     entries = _from_json(text) or _from_csv(lines) or _from_fields(lines) or list(_from_lines(lines, default))
     if not entries and any(_CUT.search(line) for line in lines):
-        return Listing([], "the tool that wrote it cut the hash short")
-    return Listing(entries)
+        return ChecksumList([], "the tool that wrote it cut the hash short")
+    return ChecksumList(entries)
 
 
 def _signed_part(text: str) -> str:
@@ -102,23 +61,7 @@ def _signed_part(text: str) -> str:
     return text.partition(_CLEAR_SIGNED)[2].partition("-----BEGIN PGP SIGNATURE-----")[0]
 
 
-def entry(digest: object, name: object = None, tag: object = None, size: object = None) -> Entry | None:
-    """An entry, if the digest is one of the tag's algorithm, or with no tag, of a usual length."""
-    if not isinstance(digest, str):
-        return None
-    digest = digest.strip().lower().removeprefix("sha256:")
-    algorithm = _TAGS.get(re.sub(r"[-_]", "", str(tag).lower())) if tag else _BY_LENGTH.get(len(digest))
-    if algorithm is None or len(digest) != LENGTHS[algorithm] or not re.fullmatch(r"[0-9a-f]+", digest):
-        return None
-    return Entry(
-        algorithm,
-        digest,
-        name if isinstance(name, str) and name not in ("", "-", "stdin") else None,
-        size if isinstance(size, int) else None,
-    )
-
-
-def _from_lines(lines: list[str], default: str | None) -> Iterator[Entry]:
+def _from_lines(lines: list[str], default: str | None) -> Iterator[Checksum]:
     has_crc = any(line.startswith("CRC32") for line in lines)
     for before, line in zip(["", *lines], lines, strict=False):
         if _SPACED.fullmatch(line):
@@ -135,14 +78,14 @@ def _from_lines(lines: list[str], default: str | None) -> Iterator[Entry]:
         yield from filter(None, found)
 
 
-def _shaped(parts: dict[str, str], default: str | None) -> Entry | None:
+def _shaped(parts: dict[str, str], default: str | None) -> Checksum | None:
     name = parts["name"]
     if parts.get("escaped"):
         name = re.sub(r"\\(.)", lambda mark: {"n": "\n", "r": "\r"}.get(mark[1], mark[1]), name)
     return entry(parts["digest"], name, parts.get("tag") or default)
 
 
-def _from_fields(lines: list[str]) -> list[Entry]:
+def _from_fields(lines: list[str]) -> list[Checksum]:
     """PowerShell's `Format-List`, which wraps long values."""
     records: list[dict[str, list[str]]] = []
     value: list[str] = []
@@ -159,7 +102,7 @@ def _from_fields(lines: list[str]) -> list[Entry]:
     return list(filter(None, map(_from_record, joined)))
 
 
-def _from_csv(lines: list[str]) -> list[Entry]:
+def _from_csv(lines: list[str]) -> list[Checksum]:
     rows = list(filter(None, lines))
     for delimiter in ",;\t" if rows else "":
         heads = [head.strip('" ').lower() for head in rows[0].split(delimiter)]
@@ -173,7 +116,7 @@ def _from_csv(lines: list[str]) -> list[Entry]:
     return []
 
 
-def _from_json(text: str) -> list[Entry]:
+def _from_json(text: str) -> list[Checksum]:
     if not text.lstrip().startswith(("{", "[")):
         return []
     try:
@@ -182,7 +125,7 @@ def _from_json(text: str) -> list[Entry]:
         return []
 
 
-def _walk(node: object, key: str | None) -> Iterator[Entry | None]:
+def _walk(node: object, key: str | None) -> Iterator[Checksum | None]:
     if isinstance(node, list):
         for item in node:
             yield from _walk(item, None)
@@ -196,7 +139,7 @@ def _walk(node: object, key: str | None) -> Iterator[Entry | None]:
         yield entry(node, key)
 
 
-def _from_record(record: dict[str, Any], key: str | None = None) -> Entry | None:
+def _from_record(record: dict[str, Any], key: str | None = None) -> Checksum | None:
     name = next((record[field] for field in _JSON_NAMES if record.get(field)), key)
     size = record.get("size")
     # Beside an LFS entry, the blob id is the pointer's and not the file's.

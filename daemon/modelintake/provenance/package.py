@@ -4,8 +4,7 @@ import msgspec
 
 from modelintake.core import names
 from modelintake.core.errors import Refusal
-from modelintake.core.evidence import PACKAGE_FILE, Package
-from modelintake.provenance.trust import Versioned
+from modelintake.core.evidence import PACKAGE_FILE, Package, Versioned
 
 FORMAT = 1
 MAX_SERIAL = 2**63 - 1  # the ledger's largest number

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from modelintake.core import limits, text
+from modelintake.core.digests import Checksum
 from modelintake.core.errors import Refusal
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Role, Staged, StagedFile, Use
-from modelintake.provenance.checksums import Entry
 from modelintake.system import pulse
 
 _CHUNK = limits.MIB
@@ -21,7 +21,7 @@ _BLOB_NAME = re.compile(r"(?:.*/)?blobs/(?:sha256[-:])?[0-9a-f]{40,64}")
 _COPY_AGAIN = "Download or copy the file again, and eject the stick properly."
 
 
-class Part(NamedTuple):
+class Segment(NamedTuple):
     """A delivered file: a whole staged file, or one of the pieces that it was joined from."""
 
     file: StagedFile
@@ -64,14 +64,14 @@ def name_of(file: StagedFile) -> str:
     return posixpath.basename(place_of(file))
 
 
-def whole(file: StagedFile) -> Part:
-    return Part(file, place_of(file), 0, file.size)
+def whole(file: StagedFile) -> Segment:
+    return Segment(file, place_of(file), 0, file.size)
 
 
-def pieces(file: StagedFile) -> list[Part]:
+def pieces(file: StagedFile) -> list[Segment]:
     found, start = [], 0
     for piece in file.pieces:
-        found.append(Part(file, normal(piece.origin), start, piece.size, is_piece=True))
+        found.append(Segment(file, normal(piece.origin), start, piece.size, is_piece=True))
         start += piece.size
     return found
 
@@ -116,7 +116,7 @@ class StagedCopy:
             raise Refusal("over-limit", message, file=file.path)
         return self.path(file).read_bytes()
 
-    def matches(self, part: Part, entry: Entry) -> bool:
+    def matches(self, part: Segment, entry: Checksum) -> bool:
         start, end = entry.span or (0, part.size)
         if part.file.blob is None or end > part.size:
             return False
@@ -138,7 +138,9 @@ class StagedCopy:
                 size -= len(chunk)
                 yield chunk
 
-    def mismatch(self, part: Part, entry: Entry, source: str, signer: str | None = None) -> list[Finding]:
+    def mismatch(
+        self, part: Segment, entry: Checksum, source: str, signer: str | None = None
+    ) -> list[Finding]:
         """Why a file differs. An accident is named as one, so that what is left can be taken seriously."""
         path = part.file.path
         if (path, "not-downloaded") in self._seen:
@@ -172,7 +174,7 @@ class StagedCopy:
             message, fix = f"{what} differs from {source}{figures}", None
         return [finding("checksum-mismatch", message, file=path, fix=fix), *notes]
 
-    def archive_mismatch(self, entries: Sequence[Entry], source: str) -> dict[str, list[Finding]]:
+    def archive_mismatch(self, entries: Sequence[Checksum], source: str) -> dict[str, list[Finding]]:
         """By path. The archive is not kept, so only its SHA-256 can be compared."""
         archive = self.staged.archive
         if not archive or all(
@@ -186,7 +188,7 @@ class StagedCopy:
     def is_cut_short(self, file: StagedFile) -> bool:
         return (file.path, "incomplete") in self._seen or (file.path, "not-downloaded") in self._seen
 
-    def _line_ends_differ(self, part: Part, entry: Entry) -> bool:
+    def _line_ends_differ(self, part: Segment, entry: Checksum) -> bool:
         is_text = self.uses.get(part.file.path) in (Use.COMPANION, Use.DOCUMENT)
         if not is_text or part.is_piece or entry.span or part.size > limits.TEXT_BYTES:
             return False
@@ -194,7 +196,7 @@ class StagedCopy:
         forms = (unix, unix.replace(b"\n", b"\r\n"))
         return any(_digest(entry.algorithm, iter([form]), len(form)) == entry.digest for form in forms)
 
-    def _ends_in_zeros(self, part: Part) -> bool:
+    def _ends_in_zeros(self, part: Segment) -> bool:
         run = limits.ZERO_TAIL_BYTES
         if part.size < run or part.file.blob is None:
             return False

@@ -11,10 +11,10 @@ from modelintake.core.evidence import PACKAGE_FILE, Package, Vouching
 from modelintake.core.findings import Finding, finding, tidy
 from modelintake.core.model import Role, Staged, StagedFile, Use
 from modelintake.core.tasks import VouchRequest
+from modelintake.provenance.match_checksums import Checksums
+from modelintake.provenance.match_signatures import CLEAR_SIGNED, Signatures, kind_of
 from modelintake.provenance.package import read_package
-from modelintake.provenance.signatures import CLEAR_SIGNED, Signatures, kind_of
 from modelintake.provenance.staged import StagedCopy, name_of
-from modelintake.provenance.unsigned import Checksums
 
 _NOTE_ENDINGS = (".txt", ".md", ".csv", ".json")
 

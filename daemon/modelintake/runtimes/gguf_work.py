@@ -37,7 +37,7 @@ def merge(request: Merge) -> str:
     return digest.hexdigest()
 
 
-def _header(path: str) -> gguf.Header:
+def _header(path: str) -> gguf.GgufHeader:
     with open(path, "rb") as file:
         return layout.read(gguf.reader, file, Report())
 
@@ -74,7 +74,7 @@ def _string(data: bytes) -> bytes:
     return struct.pack("<Q", len(data)) + data
 
 
-def _value(header: gguf.Header, key: str) -> bytes:
+def _value(header: gguf.GgufHeader, key: str) -> bytes:
     kind, value = header.metadata[key]
     if isinstance(value, bytes):
         return struct.pack("<i", kind) + _string(value)

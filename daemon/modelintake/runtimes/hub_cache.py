@@ -22,7 +22,7 @@ class HubCache(FolderRuntime):
     def alias(self, name: str) -> str:
         return name.replace(":", "-")
 
-    def holdings(self) -> dict[str, str]:
+    def marks(self) -> dict[str, str]:
         held = {}
         for repo in children(self.folder):
             marks = {link.name: self.mark_of_link(link) for link in children(repo / "snapshots")}

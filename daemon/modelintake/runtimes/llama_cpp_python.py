@@ -20,14 +20,14 @@ from modelintake.runtimes.protocol import Down, NotNow, Unsupported
 from modelintake.system.files import decode, read_bounded, sync_folder, write_durably
 from modelintake.trial import parts
 
-Entry = dict[str, Any]
+ModelSettings = dict[str, Any]
 
 
 class _Served(msgspec.Struct):
     id: str
 
 
-class _Listing(msgspec.Struct):
+class _ServedList(msgspec.Struct):
     data: list[_Served]
 
 
@@ -42,7 +42,7 @@ class LlamaCppPython(FolderRuntime):
     def alias(self, name: str) -> str:
         return name
 
-    def holdings(self) -> dict[str, str]:
+    def marks(self) -> dict[str, str]:
         held: dict[str, str] = {}
         for entry in self._read()[1]:
             held[_alias(entry)] = FOREIGN if _alias(entry) in held else self._mark(entry)
@@ -90,16 +90,16 @@ class LlamaCppPython(FolderRuntime):
         drop_drafts(self.folder)
 
     def ping(self) -> None:
-        self.server.json("GET", "/v1/models", _Listing)
+        self.server.json("GET", "/v1/models", _ServedList)
 
-    def _mark(self, entry: Entry) -> str:
+    def _mark(self, entry: ModelSettings) -> str:
         return self.mark_of(str(entry.get("lora_path") or entry.get("model")))
 
-    def _read(self) -> tuple[dict[str, Any], list[Entry]]:
+    def _read(self) -> tuple[dict[str, Any], list[ModelSettings]]:
         try:
             text = decode(read_bounded(self.config, limits.RUNTIME_REPLY_BYTES))
             settings = msgspec.json.decode(text, type=dict[str, Any])
-            return settings, msgspec.convert(settings.pop("models", []), list[Entry])
+            return settings, msgspec.convert(settings.pop("models", []), list[ModelSettings])
         except FileNotFoundError:
             return {}, []
         except (ValueError, UsageError) as error:
@@ -107,7 +107,7 @@ class LlamaCppPython(FolderRuntime):
                 f"{self.config} cannot be read ({error}).", "Correct the file, or delete it."
             ) from error
 
-    def _write(self, settings: dict[str, Any], entries: list[Entry]) -> None:
+    def _write(self, settings: dict[str, Any], entries: list[ModelSettings]) -> None:
         """The server cannot start with no model, so then there is no file. A change restarts it."""
         if (settings, entries) == self._read():
             return
@@ -120,12 +120,12 @@ class LlamaCppPython(FolderRuntime):
 
     def _confirm(self, alias: str, *, served: bool) -> None:
         if self.url:
-            listed = {model.id for model in self.server.json("GET", "/v1/models", _Listing).data}
+            listed = {model.id for model in self.server.json("GET", "/v1/models", _ServedList).data}
             if (alias in listed) != served:
                 raise NotNow(f"The server at {self.url} reads its config only at start.", "Restart it.")
 
 
-def _alias(entry: Entry) -> str:
+def _alias(entry: ModelSettings) -> str:
     return str(entry.get("model_alias") or entry.get("model"))
 
 

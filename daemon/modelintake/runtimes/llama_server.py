@@ -25,7 +25,7 @@ class LlamaServer(FolderRuntime):
     def alias(self, name: str) -> str:
         return name.replace("/", "--")
 
-    def holdings(self) -> dict[str, str]:
+    def marks(self) -> dict[str, str]:
         held, loose = {}, {}
         for entry in children(self.folder):
             if entry.is_dir() and entry.name != _WORKSHOP:
@@ -82,7 +82,7 @@ class LlamaServer(FolderRuntime):
             if not children(entry):
                 entry.rmdir()
             sync_folder(entry if entry.exists() else self.folder)
-        if marks and alias not in self.holdings():
+        if marks and alias not in self.marks():
             with suppress(Down):  # a server that is not running has nothing loaded
                 self._refresh(alias)
 

@@ -22,7 +22,7 @@ T = TypeVar("T")
 _BEAT_SECONDS = 0.2
 
 
-class Reply(NamedTuple):
+class Response(NamedTuple):
     status: int
     body: bytes
 
@@ -34,7 +34,7 @@ class Server:
             None  # remembered, so that a hung server costs one wait, not one a model
         )
 
-    def call(self, method: str, path: str, body: object = None, *, size: int = 0) -> Reply:
+    def call(self, method: str, path: str, body: object = None, *, size: int = 0) -> Response:
         """`body` is a file to stream or a value to send as JSON. `size`, in bytes of work, buys more time."""
         if self._silent:
             raise self._silent
@@ -90,7 +90,7 @@ class Server:
         link.settimeout(None)
         return link
 
-    def _exchange(self, link: socket.socket, method: str, path: str, body: object) -> Reply:
+    def _exchange(self, link: socket.socket, method: str, path: str, body: object) -> Response:
         connection = http.client.HTTPConnection(urlsplit(self.url).netloc, blocksize=limits.MIB)
         connection.sock, connection.auto_open = link, 0
         if isinstance(body, Path):
@@ -103,12 +103,12 @@ class Server:
             data = response.read(limits.RUNTIME_REPLY_BYTES + 1)
         if len(data) > limits.RUNTIME_REPLY_BYTES:
             raise self.strange(path, f"more than {text.size(limits.RUNTIME_REPLY_BYTES)}")
-        return Reply(response.status, data)
+        return Response(response.status, data)
 
 
-def _within(seconds: float, link: socket.socket, work: Callable[[], Reply]) -> Reply:
+def _within(seconds: float, link: socket.socket, work: Callable[[], Response]) -> Response:
     """One deadline for a whole call, which a socket's own time-out is not, and a pulse while it lasts."""
-    outcome: list[Reply | Exception] = []
+    outcome: list[Response | Exception] = []
 
     def run() -> None:
         try:

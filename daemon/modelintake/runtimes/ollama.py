@@ -31,13 +31,13 @@ _MACHINE_FAULTS = ("no space left", "quota exceeded", "permission denied", "read
 _BARE_TEMPLATE = "{{ .Prompt }}"
 
 
-class _Listed(Struct):
+class _Tag(Struct):
     name: str
     digest: str
 
 
 class _Tags(Struct):
-    models: list[_Listed] | None
+    models: list[_Tag] | None
 
 
 class _Step(Struct):
@@ -78,7 +78,7 @@ class Ollama:
             return f"{model}:{tag}"
         return f"{namespace.replace('.', '_')}/{model}:{tag}"
 
-    def holdings(self) -> dict[str, str]:
+    def marks(self) -> dict[str, str]:
         return {name: mark for name, mark in self._listing().items() if not name.startswith(self._staging)}
 
     def intact(self, alias: str, model: Model) -> bool:

@@ -39,7 +39,7 @@ class Runtime(Protocol):
     def alias(self, name: str) -> str:
         """A model's name under this runtime's rules."""
 
-    def holdings(self) -> dict[str, str]:
+    def marks(self) -> dict[str, str]:
         """The mark under each alias, whoever put it there."""
 
     def intact(self, alias: str, model: Model) -> bool:

@@ -26,7 +26,7 @@ from modelintake.trial.parts import base_of
 _SETBACKS = (NotNow, OSError, Failure)
 
 
-class Book(Protocol):
+class Registrations(Protocol):
     """The part of the ledger that registration uses."""
 
     def installed(self) -> list[Model]: ...
@@ -63,31 +63,31 @@ def _open(root: Root, policy: Policy, rules: RuntimePolicy) -> Runtime:
     return LlamaCppPython(root, Path(rules.dir or root.runtimes / "llama-cpp-python"), rules.url)
 
 
-def reconcile(root: Root, policy: Policy, book: Book) -> bool:
+def reconcile(root: Root, policy: Policy, ledger: Registrations) -> bool:
     """True if something is still pending. The caller holds the registration lock."""
-    installed, stations = book.installed(), _stations(root, policy, book)
+    installed, targets = ledger.installed(), _targets(root, policy, ledger)
     # All removals come first: they free names, and a revoked model must not wait behind an upload.
-    for station in stations:
-        station.remove_unwanted(installed)
-    for station in stations:
-        station.add_wanted(installed)
-    return any(row.state == "pending" for station in stations for row in station.rows.values())
+    for target in targets:
+        target.remove_unwanted(installed)
+    for target in targets:
+        target.add_wanted(installed)
+    return any(row.state == "pending" for target in targets for row in target.rows.values())
 
 
-def clashes(root: Root, policy: Policy, book: Book, model: Model) -> list[Finding]:
+def clashes(root: Root, policy: Policy, ledger: Registrations, model: Model) -> list[Finding]:
     """Where installing this model would need a runtime's name that another model has."""
     found = []
-    others = [other for other in book.installed() if other.name.lower() != model.name.lower()]
-    for station in _stations(root, policy, book):
-        if not station.wants(model):
+    others = [other for other in ledger.installed() if other.name.lower() != model.name.lower()]
+    for target in _targets(root, policy, ledger):
+        if not target.wants(model):
             continue
-        runtime = station.runtime
+        runtime = target.runtime
         alias = runtime.alias(model.name)
         rivals = [
-            o.name for o in others if station.wants(o) and runtime.alias(o.name).lower() == alias.lower()
+            o.name for o in others if target.wants(o) and runtime.alias(o.name).lower() == alias.lower()
         ]
         with suppress(*_SETBACKS):  # `reconcile` looks again once the runtime answers
-            if rivals or alias.lower() in map(str.lower, station.foreign(also_ours=model)):
+            if rivals or alias.lower() in map(str.lower, target.foreign(also_ours=model)):
                 holder = rivals[0] if rivals else "a model that did not come through modelintake"
                 fix = "Give it another name with `modelintake retry ID --name NAME`, or remove the other."
                 message = f"In {runtime.kind} it would be {alias}, which is the name there of {holder}."
@@ -95,28 +95,28 @@ def clashes(root: Root, policy: Policy, book: Book, model: Model) -> list[Findin
     return found
 
 
-def survey(root: Root, policy: Policy, book: Book) -> list[Survey]:
+def survey(root: Root, policy: Policy, ledger: Registrations) -> list[Survey]:
     """How each runtime in the policy stands. Changes nothing."""
-    return [station.survey() for station in _stations(root, policy, book) if station.rules]
+    return [target.survey() for target in _targets(root, policy, ledger) if target.rules]
 
 
-def _stations(root: Root, policy: Policy, book: Book) -> list["_Station"]:
+def _targets(root: Root, policy: Policy, ledger: Registrations) -> list["_Target"]:
     """The runtimes in the policy, then those that have left it and still hold something of ours."""
-    stations: dict[tuple[str, str], _Station] = {}
+    targets: dict[tuple[str, str], _Target] = {}
     for rules in policy.runtimes:
         runtime = _open(root, policy, rules)
-        stations.setdefault((runtime.kind, runtime.target), _Station(runtime, book)).rules.append(rules)
-    for row in book.registrations():
-        if (row.runtime, row.target) not in stations:
+        targets.setdefault((runtime.kind, runtime.target), _Target(runtime, ledger)).rules.append(rules)
+    for row in ledger.registrations():
+        if (row.runtime, row.target) not in targets:
             place = (
                 {"url": row.target}
                 if row.runtime == "ollama"
                 else {"dir": row.target, "url": _receipt(row).url}
             )
             former = msgspec.convert({"kind": row.runtime, **place}, RuntimePolicy)
-            stations[row.runtime, row.target] = _Station(_open(root, policy, former), book)
-        stations[row.runtime, row.target].rows[row.name] = row
-    return list(stations.values())
+            targets[row.runtime, row.target] = _Target(_open(root, policy, former), ledger)
+        targets[row.runtime, row.target].rows[row.name] = row
+    return list(targets.values())
 
 
 def _receipt(row: Registration) -> _Receipt:
@@ -127,11 +127,11 @@ def _with_receipt(row: Registration, **changes: object) -> Registration:
     return replace(row, receipt=msgspec.json.encode(replace(_receipt(row), **changes)).decode())
 
 
-class _Station:
+class _Target:
     """One runtime, the policy's entries for it, and its rows in the ledger."""
 
-    def __init__(self, runtime: Runtime, book: Book) -> None:
-        self.runtime, self.book = runtime, book
+    def __init__(self, runtime: Runtime, ledger: Registrations) -> None:
+        self.runtime, self.ledger = runtime, ledger
         self.rules: list[RuntimePolicy] = []
         self.rows: dict[str, Registration] = {}
 
@@ -151,7 +151,7 @@ class _Station:
         ours = {(row.alias.lower(), mark) for row in self.rows.values() for mark in _receipt(row).marks}
         if also_ours:
             ours.add((self.runtime.alias(also_ours.name).lower(), also_ours.digest))
-        held = self.runtime.holdings()
+        held = self.runtime.marks()
         return sorted(printable(alias) for alias, mark in held.items() if (alias.lower(), mark) not in ours)
 
     def survey(self) -> Survey:
@@ -179,13 +179,13 @@ class _Station:
             except _SETBACKS as error:
                 self._put(replace(row, state="pending", findings=(self._setback(error, removing=row),)))
             else:
-                self.book.drop_registration(self.rows.pop(row.name))
+                self.ledger.drop_registration(self.rows.pop(row.name))
 
     def add_wanted(self, installed: Sequence[Model]) -> None:
         wanted = [model for model in installed if self.wants(model)]
         held = None
         with suppress(*_SETBACKS):
-            held = {alias.lower(): mark for alias, mark in self.runtime.holdings().items()} if wanted else {}
+            held = {alias.lower(): mark for alias, mark in self.runtime.marks().items()} if wanted else {}
         for model in wanted:
             pulse.beat()
             if model.name not in self.rows and model.name.lower() in map(str.lower, self.rows):
@@ -273,7 +273,7 @@ class _Station:
 
     def _put(self, row: Registration) -> None:
         if self.rows.get(row.name) != row:
-            self.book.put_registration(row)
+            self.ledger.put_registration(row)
             self.rows[row.name] = row
 
     def _setback(self, error: Exception, removing: Registration | None = None) -> Finding:

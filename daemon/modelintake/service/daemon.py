@@ -15,9 +15,8 @@ from modelintake.core.errors import Failure, PolicyError, Stopping, UsageError
 from modelintake.policy.facts import fingerprint
 from modelintake.policy.load import load_policy
 from modelintake.policy.schema import Policy
-from modelintake.service import control, systemd
-from modelintake.service.desk import Desk, Watcher
-from modelintake.system import locks, pulse
+from modelintake.service.reporter import Reporter, Watcher
+from modelintake.system import control, locks, pulse, systemd
 from modelintake.system.root import Root
 from modelintake.upkeep.enforce import enforce_trust
 
@@ -48,8 +47,8 @@ def usable_policy(root: Root) -> Policy:
 
 
 class Daemon:
-    def __init__(self, desk: Desk, watchers: Sequence[Watcher]) -> None:
-        self.desk, self.log, self._watchers = desk, desk.log, watchers
+    def __init__(self, reporter: Reporter, watchers: Sequence[Watcher]) -> None:
+        self.reporter, self.log, self._watchers = reporter, reporter.log, watchers
         # SimpleQueue is safe to use from a signal handler, and an Event is not.
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._reloads: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -60,7 +59,7 @@ class Daemon:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Be the one daemon of this root, until the block ends or a signal stops it."""
-        path = control.lock_path(self.desk.root)
+        path = control.lock_path(self.reporter.root)
         signal.signal(signal.SIGHUP, lambda *_: self._reloads.put(None))
         for stopping in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stopping, self._stop)
@@ -71,13 +70,13 @@ class Daemon:
                     break
                 time.sleep(0.05)
             else:
-                raise UsageError(f"A daemon is running on {self.desk.root.config} already.")
+                raise UsageError(f"A daemon is running on {self.reporter.root.config} already.")
             with suppress(OSError):
                 path.write_text(str(os.getpid()))
             threading.Thread(target=self._serve_reloads, daemon=True).start()
             _feed_watchdog()
             with self._surviving("recovery"):
-                self.desk.store.recover()
+                self.reporter.store.recover()
             yield
         systemd.notify(STOPPING=1)
         self.log.info("Stopped", kind="stopped")
@@ -87,9 +86,9 @@ class Daemon:
             for watcher in self._watchers:
                 watcher.start(self._wake)
                 stack.callback(watcher.stop)
-            self.desk.show()
+            self.reporter.show()
             systemd.notify(READY=1)
-            folders = ", ".join(self.desk.policy.drop.folders or [str(self.desk.root.drop)])
+            folders = ", ".join(self.reporter.policy.drop.folders or [str(self.reporter.root.drop)])
             self.log.info(f"Ready. Watching {folders}", kind="ready")
             while True:
                 with suppress(queue.Empty):
@@ -105,19 +104,19 @@ class Daemon:
         delays = [_TICK_SECONDS, (systemd.watchdog_interval() or 60) / 3]
         for watcher in self._watchers:
             with self._surviving(type(watcher).__name__):
-                if (delay := watcher.poll(self.desk)) is not None:
+                if (delay := watcher.poll(self.reporter)) is not None:
                     delays.append(delay)
         return min(delays)
 
     def _keep_up(self) -> None:
-        desk, intake, now = self.desk, self.desk.intake, time.monotonic()
+        reporter, intake, now = self.reporter, self.reporter.intake, time.monotonic()
         trust_files = sorted(
-            (entry.name, entry.stat().st_ctime_ns) for entry in desk.root.trust.glob("[!.]*")
+            (entry.name, entry.stat().st_ctime_ns) for entry in reporter.root.trust.glob("[!.]*")
         )
-        seen = (desk.store.ledger.chain.last().hash, desk.policy, trust_files)
+        seen = (reporter.store.ledger.chain.last().hash, reporter.policy, trust_files)
         changed = seen != self._seen
         if changed and seen[1:] != self._seen[1:] and (withdrawn := enforce_trust(intake)):
-            desk.conclude(withdrawn)
+            reporter.conclude(withdrawn)
         if changed or now >= self._next_register:
             was_pending = intake.pending
             intake.register()
@@ -125,9 +124,11 @@ class Daemon:
             self._next_register = time.monotonic() + (self._retry if intake.pending else _LAST_RETRY_SECONDS)
             if was_pending and not intake.pending:
                 self.log.info("Every runtime has caught up", kind="registered")
-            desk.wait("runtimes", "A runtime is out of reach: modelintake status" if intake.pending else None)
-            desk.refresh()
-            control.write_metrics(desk.root, metrics.as_text(desk.store.ledger))
+            reporter.wait(
+                "runtimes", "A runtime is out of reach: modelintake status" if intake.pending else None
+            )
+            reporter.refresh()
+            control.write_metrics(reporter.root, metrics.as_text(reporter.store.ledger))
         self._seen = seen
 
     @contextmanager
@@ -142,7 +143,7 @@ class Daemon:
                 self._faults[job] = message
                 expected = isinstance(error, OSError | Failure | UsageError)
                 self.log.error(message, kind="fault", trace=None if expected else traceback.format_exc())
-                self.desk.show(message)
+                self.reporter.show(message)
         else:
             self._faults.pop(job, None)
 
@@ -152,8 +153,10 @@ class Daemon:
             self._reloads.get()
             began, problems = time.monotonic(), []
             try:
-                self.desk.policy = usable_policy(self.desk.root)
-                self.log.info("Reloaded the policy", kind="reloaded", policy=fingerprint(self.desk.policy))
+                self.reporter.policy = usable_policy(self.reporter.root)
+                self.log.info(
+                    "Reloaded the policy", kind="reloaded", policy=fingerprint(self.reporter.policy)
+                )
             except Exception as error:
                 problems = error.problems if isinstance(error, PolicyError) else [str(error)]
                 for problem in problems:
@@ -161,7 +164,7 @@ class Daemon:
                 self.log.error(
                     "The policy was not reloaded, and the old one stays in force", kind="reload-failed"
                 )
-            control.write_reloaded(self.desk.root, control.Reloaded(began, tuple(problems)))
+            control.write_reloaded(self.reporter.root, control.Reloaded(began, tuple(problems)))
             self._wake()
 
     def _wake(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import structlog
 
 from modelintake.core.text import printable
-from modelintake.service import systemd
+from modelintake.system import systemd
 
 Log = structlog.typing.FilteringBoundLogger
 

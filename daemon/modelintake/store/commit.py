@@ -11,17 +11,17 @@ from modelintake.core.findings import Verdict, finding
 from modelintake.core.model import Role
 from modelintake.core.results import Model, Result
 from modelintake.policy.decide import Decision, numbered
+from modelintake.policy.evidence_level import vouchers
 from modelintake.policy.facts import Facts, fingerprint
 from modelintake.policy.schema import Policy
-from modelintake.policy.standing import vouchers
-from modelintake.store import holdings
+from modelintake.store import ownership
+from modelintake.store.blobs import BLOBS, MODELS, QUARANTINE
 from modelintake.store.chain import now
 from modelintake.store.ledger import encode
-from modelintake.store.shelves import BLOBS, MODELS, QUARANTINE
 from modelintake.store.store import Store
 
 
-class Occasion(NamedTuple):
+class Action(NamedTuple):
     """Why a decision is being made, and which record it belongs to."""
 
     action: str  # "intake", "approve", "retry", "strip-code", "rollback" or "late-evidence"
@@ -35,20 +35,18 @@ def commit_failure(store: Store, result: Result, delivery: int, trace: str | Non
     with store.change():
         result = _stamped(result, _new_intake(store, delivery))
         lines = [text.printable(line) for line in (trace or "").splitlines()]
-        holdings.write_result(store, result, "intake", detail={"trace": lines} if lines else {})
+        ownership.write_result(store, result, "intake", detail={"trace": lines} if lines else {})
     return result
 
 
-def commit(
-    store: Store, facts: Facts, folder: Path, decision: Decision, policy: Policy, why: Occasion
-) -> int:
+def commit(store: Store, facts: Facts, folder: Path, decision: Decision, policy: Policy, why: Action) -> int:
     """Keep the staged files where the verdict says, and return the intake's number."""
     ledger, result = store.ledger, decision.result
     accepted = result.verdict is Verdict.ACCEPTED
     areas, result = _areas(store, facts, result, policy)
     tree = result.digest if accepted else None
     damaged = tree and ledger.is_damaged(tree)
-    plants = tree and (damaged or not ledger.model(tree) or not store.shelves.path(MODELS, tree).is_dir())
+    installs = tree and (damaged or not ledger.model(tree) or not store.blobs.path(MODELS, tree).is_dir())
     if damaged:
         result = replace(
             result, findings=(*result.findings, finding("repaired", "the damaged copy is replaced"))
@@ -57,26 +55,24 @@ def commit(
     store.add_strays([*areas, *([(MODELS, tree)] if tree else [])])
     staged = {file.sha256: file for file in facts.staged.files if file.blob}
     for area in (QUARANTINE, BLOBS):
-        store.shelves.put(
-            area, {sha: folder / str(staged[sha].blob) for place, sha in areas if place == area}
-        )
+        store.blobs.put(area, {sha: folder / str(staged[sha].blob) for place, sha in areas if place == area})
     installed = tuple(file for file in result.files if file.installed)
-    if tree and plants:
-        store.shelves.plant(tree, {file.path: file.sha256 or "" for file in installed})
+    if tree and installs:
+        store.blobs.install_tree(tree, {file.path: file.sha256 or "" for file in installed})
     query = "SELECT digest, path, sha256 FROM model_files WHERE sha256 = ?"
-    store.shelves.refresh(row for area, sha in areas if area == BLOBS for row in ledger.db.run(query, sha))
+    store.blobs.refresh(row for area, sha in areas if area == BLOBS for row in ledger.db.run(query, sha))
 
     with store.change():
         number = why.intake or _new_intake(store, why.delivery)
-        holdings.forget_files(store, number)
+        ownership.forget_files(store, number)
         for area, sha256 in areas:
             ledger.db.run("INSERT INTO kept VALUES (?, ?, ?, ?)", number, area, sha256, staged[sha256].size)
         for pair in vouchers(facts):
             ledger.db.run("INSERT OR IGNORE INTO vouchers VALUES (?, ?)", *pair)
         values = (encode(facts), encode(decision.release), number)
         ledger.db.run("UPDATE intakes SET facts = ?, release = ? WHERE id = ?", *values)
-        holdings.write_result(store, _stamped(result, number), why.action, policy=fingerprint(policy))
-        if tree and plants:
+        ownership.write_result(store, _stamped(result, number), why.action, policy=fingerprint(policy))
+        if tree and installs:
             _record_model(store, Model(result.name, tree, "", installed, facts.inspection))
         if decision.binds:
             _bind(store, decision, number, why)
@@ -127,14 +123,14 @@ def _record_model(store: Store, model: Model) -> None:
         db.run("INSERT INTO model_files VALUES (?, ?, ?)", model.digest, file.path, file.sha256)
 
 
-def _bind(store: Store, decision: Decision, number: int, why: Occasion) -> None:
+def _bind(store: Store, decision: Decision, number: int, why: Action) -> None:
     ledger, name, release = store.ledger, decision.result.name, decision.release
     assert release
     old = ledger.binding(name)
     previous = None if old is None else old.current if decision.is_new and old.current else old.previous
     if previous and (record := ledger.record(previous)) and record.result.digest == release.digest:
         previous = None
-    holdings.set_binding(store, old.name if old else name, number, previous)
+    ownership.set_binding(store, old.name if old else name, number, previous)
     ledger.db.run("DELETE FROM withdrawn WHERE digest = ?", release.digest)
     if why.withdraws:
         ledger.db.run("INSERT OR IGNORE INTO withdrawn VALUES (?)", why.withdraws)
@@ -147,4 +143,4 @@ def _bind(store: Store, decision: Decision, number: int, why: Occasion) -> None:
     query = "SELECT id FROM intakes WHERE digest = ? AND waiting AND verdict = 'held'"
     for earlier in map(ledger.record, ledger.db.column(query, release.digest)):
         if earlier and earlier.result.name.lower() == name.lower():
-            holdings.supersede(store, earlier, number)
+            ownership.supersede(store, earlier, number)

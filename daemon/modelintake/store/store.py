@@ -12,9 +12,9 @@ from typing import Any, Self
 
 from modelintake.core import limits
 from modelintake.core.errors import Failure, UsageError
+from modelintake.store.blobs import MODELS, BlobStore
 from modelintake.store.chain import Link
 from modelintake.store.ledger import Ledger
-from modelintake.store.shelves import MODELS, Shelves
 from modelintake.system import locks
 from modelintake.system.files import remove_tree, sync_folder
 from modelintake.system.root import Root
@@ -47,7 +47,7 @@ class Store:
                 )
         self.root, self.actor, self._witness = root, actor, witness
         self.ledger = Ledger(root)
-        self.shelves = Shelves(root)
+        self.blobs = BlobStore(root)
         lay_out(root)
 
     def __enter__(self) -> Self:
@@ -121,9 +121,9 @@ class Store:
 
     def _sweep(self) -> None:
         ledger = self.ledger
-        self.shelves.tidy()
+        self.blobs.tidy()
         if strays := ledger.db.run("SELECT area, name FROM strays"):
-            self.shelves.discard(
+            self.blobs.discard(
                 (area, name)
                 for area, name in strays
                 if not (ledger.model(name) if area == MODELS else ledger.is_kept(area, name))

@@ -32,7 +32,7 @@ class Account(NamedTuple):
     home: str
 
 
-class _Answer(msgspec.Struct):
+class _WorkReport(msgspec.Struct):
     value: msgspec.Raw = msgspec.Raw(b"null")
     usage: str | None = None
     declined: bool = False
@@ -134,7 +134,7 @@ def _in_child(root: Root, work: Callable[[], object]) -> bytes:
     finally:
         _, status = os.waitpid(pid, 0)
     try:
-        reply = msgspec.json.decode(data, type=_Answer)
+        reply = msgspec.json.decode(data, type=_WorkReport)
     except msgspec.DecodeError:
         code = os.waitstatus_to_exitcode(status)
         raise Failure("internal-error", f"the work as {SERVICE_USER} ended with status {code}") from None
@@ -161,17 +161,17 @@ def _work_and_exit(root: Root, work: Callable[[], object], writing: int) -> NoRe
         os._exit(status)  # never unwind into the parent's frames
 
 
-def _attempt(root: Root, work: Callable[[], object]) -> _Answer:
+def _attempt(root: Root, work: Callable[[], object]) -> _WorkReport:
     try:
         become_service_user(root)
-        return _Answer(msgspec.Raw(msgspec.json.encode(work())))
+        return _WorkReport(msgspec.Raw(msgspec.json.encode(work())))
     except PolicyError as error:
-        return _Answer(policy=error.problems)
+        return _WorkReport(policy=error.problems)
     except Refusal as error:
-        return _Answer(refusal=error.finding)
+        return _WorkReport(refusal=error.finding)
     except Failure as error:
-        return _Answer(failure=error.finding)
+        return _WorkReport(failure=error.finding)
     except UsageError as error:
-        return _Answer(usage=str(error), declined=isinstance(error, Declined))
+        return _WorkReport(usage=str(error), declined=isinstance(error, Declined))
     except OSError as error:
-        return _Answer(failure=Failure("internal-error", str(error)).finding)
+        return _WorkReport(failure=Failure("internal-error", str(error)).finding)

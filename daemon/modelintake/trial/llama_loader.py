@@ -66,7 +66,7 @@ def _has_built_in_projector(files: Files) -> bool:
     return any(tensor.name.startswith(("v.blk.", "a.blk.")) for tensor in tensors)
 
 
-class _Model:
+class _LlamaModel:
     def __init__(self, job: Job) -> None:
         self.job = job
         settings = llama.llama_model_default_params()
@@ -149,7 +149,7 @@ def _output(pointer: Any, count: int) -> Any:
     return values
 
 
-_model: _Model
+_model: _LlamaModel
 
 
 def self_test(scratch: str) -> str:
@@ -166,7 +166,7 @@ def self_test(scratch: str) -> str:
 
 def load(job: Job) -> Loaded:
     global _model
-    _model = _Model(job)
+    _model = _LlamaModel(job)
     if llama.llama_vocab_type(_model.vocabulary) == llama.LLAMA_VOCAB_TYPE_NONE:
         return Loaded(None, "it does not take text")
     if llama.llama_model_is_diffusion(_model.handle):

@@ -39,7 +39,7 @@ def _blamed(doing: str) -> Iterator[None]:
         raise Refusal("trial-failed", message) from error
 
 
-class _Model:
+class _TransformersModel:
     def __init__(self, job: Job) -> None:
         torch.set_num_threads(job.threads)
         with _blamed("load the model"):
@@ -108,7 +108,7 @@ class _Model:
         return Answer(None, self.prompt["input_ids"].shape[1], time.monotonic() - start)
 
 
-_model: _Model
+_model: _TransformersModel
 
 
 def self_test(scratch: str) -> str:
@@ -134,7 +134,7 @@ def self_test(scratch: str) -> str:
 
 def load(job: Job) -> Loaded:
     global _model
-    _model = _Model(job)
+    _model = _TransformersModel(job)
     if _model.tokenizer is None:
         return Loaded(None, _model.why_not)
     return Loaded("text" if _model.generates else "vectors")

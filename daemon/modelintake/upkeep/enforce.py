@@ -9,11 +9,11 @@ from modelintake.core.findings import Finding, Verdict, tidy
 from modelintake.core.results import Result
 from modelintake.intake import Intake
 from modelintake.policy.decide import numbered
-from modelintake.policy.standing import revocations
-from modelintake.store import holdings
+from modelintake.policy.evidence_level import revocations
+from modelintake.store import ownership
+from modelintake.store.blobs import BLOBS, QUARANTINE
 from modelintake.store.chain import now
 from modelintake.store.ledger import Ledger, Record
-from modelintake.store.shelves import BLOBS, QUARANTINE
 from modelintake.store.store import Store
 
 
@@ -45,8 +45,8 @@ def _withdraw(store: Store, name: str, record: Record, reasons: list[Finding]) -
     blobs = [sha256 for sha256, area in ledger.kept(record.id).items() if area == BLOBS]
     store.spend_reserve()
     store.add_strays((QUARANTINE, sha256) for sha256 in blobs)
-    paths = {sha256: store.shelves.path(BLOBS, sha256) for sha256 in blobs}
-    store.shelves.put(QUARANTINE, {sha256: path for sha256, path in paths.items() if path.exists()})
+    paths = {sha256: store.blobs.path(BLOBS, sha256) for sha256 in blobs}
+    store.blobs.put(QUARANTINE, {sha256: path for sha256, path in paths.items() if path.exists()})
     result = replace(
         old,
         verdict=Verdict.QUARANTINED,
@@ -59,10 +59,10 @@ def _withdraw(store: Store, name: str, record: Record, reasons: list[Finding]) -
     with store.change():
         query = "SELECT intake, ?, sha256, size FROM kept WHERE intake = ? AND area = ?"
         ledger.db.run(f"INSERT OR IGNORE INTO kept {query}", QUARANTINE, record.id, BLOBS)
-        holdings.forget_files(store, record.id, BLOBS)
+        ownership.forget_files(store, record.id, BLOBS)
         binding = ledger.binding(name)
         assert binding
         current, previous = (None if number == record.id else number for number in binding[1:])
-        holdings.set_binding(store, name, current, previous)
-        holdings.write_result(store, result, "revoke")
+        ownership.set_binding(store, name, current, previous)
+        ownership.write_result(store, result, "revoke")
     return result

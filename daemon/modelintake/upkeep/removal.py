@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from modelintake.core.errors import Declined, UsageError
 from modelintake.core.results import Result
 from modelintake.intake import Intake
-from modelintake.store import holdings
-from modelintake.store.shelves import QUARANTINE
+from modelintake.store import ownership
+from modelintake.store.blobs import QUARANTINE
 from modelintake.store.store import Store
 
 
@@ -20,7 +20,7 @@ def remove(intake: Intake, name: str) -> Result:
         assert record
         store.spend_reserve()
         with store.change():
-            holdings.set_binding(store, binding.name, None, None)
+            ownership.set_binding(store, binding.name, None, None)
             ledger.db.run("INSERT OR IGNORE INTO withdrawn VALUES (?)", record.result.digest)
             store.note(
                 "remove", intake=record.id, detail={"name": binding.name, "digest": record.result.digest}
@@ -46,7 +46,7 @@ def purge(store: Store, numbers: Sequence[int]) -> list[Result]:
         store.spend_reserve()
         with store.change():
             for record in records:
-                holdings.forget_files(store, record.id, QUARANTINE)
-                holdings.close(store, record, f"purged by {store.actor}")
+                ownership.forget_files(store, record.id, QUARANTINE)
+                ownership.close(store, record, f"purged by {store.actor}")
                 store.note("purge", intake=record.id, detail={"name": record.result.name})
         return [ledger.view(ledger.record(record.id) or record) for record in records]

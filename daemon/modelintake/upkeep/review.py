@@ -20,7 +20,7 @@ from modelintake.core.model import Role, StagedFile, Use
 from modelintake.core.results import Approval, Result
 from modelintake.intake import Intake
 from modelintake.policy.facts import Facts, Waiver
-from modelintake.store.commit import Occasion
+from modelintake.store.commit import Action
 from modelintake.store.ledger import Record
 from modelintake.system.files import sha256_of
 
@@ -46,7 +46,7 @@ def approve(intake: Intake, number: int, reason: str, hashes: Sequence[str] = ()
         model = model._replace(facts=_compared(model.facts, hashes))
         shown = tuple(item for item in record.result.findings if item.effect is Effect.HOLD)
         approval = Approval(intake.store.actor, text.printable(reason), (), tuple(hashes))
-        why = Occasion("approve", record.delivery, number)
+        why = Action("approve", record.delivery, number)
         return intake.conclude(model, work, why, Waiver(record.result.digest, shown), approval)
 
 
@@ -58,13 +58,13 @@ def retry(intake: Intake, number: int, *, strip: bool = False, name: str | None 
             staged = replace(model.facts.staged, variant=None)
             model = model._replace(facts=replace(model.facts, staged=staged, given_name=name))
         if not strip:
-            return intake.conclude(model, work, Occasion("retry", record.delivery, number))
+            return intake.conclude(model, work, Action("retry", record.delivery, number))
         if model.facts.original or not any(item.code == "remote-code" for item in record.result.findings):
             raise Declined(
                 f"Intake {number} has no code that can be stripped. Retry it without --strip-code."
             )
         stripped = judge.strip_code(model, intake.trust(), work)
-        return intake.conclude(stripped, work, Occasion("strip-code", record.delivery))
+        return intake.conclude(stripped, work, Action("strip-code", record.delivery))
 
 
 def rollback(intake: Intake, name: str) -> Result:
@@ -80,7 +80,7 @@ def rollback(intake: Intake, name: str) -> Result:
         waiver = Waiver(
             record.result.digest, codes=(*_HOLDS_ON_NAME_AND_AGE, *(earlier.waived if earlier else ()))
         )
-        why = Occasion("rollback", record.delivery, withdraws=ledger.digest_under(name))
+        why = Action("rollback", record.delivery, withdraws=ledger.digest_under(name))
         return intake.conclude(model, work, why, waiver, earlier)
 
 
@@ -112,7 +112,7 @@ def kept_copy(intake: Intake, record: Record, work: Path) -> judge.Examined:
         for file in files:
             if file.blob and file.sha256 and not (folder / file.blob).exists():
                 try:
-                    os.link(store.shelves.path(kept[file.sha256], file.sha256), folder / file.blob)
+                    os.link(store.blobs.path(kept[file.sha256], file.sha256), folder / file.blob)
                 except FileNotFoundError:
                     raise _damaged(file) from None
     done, read = 0, [file for file in files if file.blob and file.role is not Role.ASIDE]

@@ -11,9 +11,9 @@ from modelintake.core import text
 from modelintake.core.model import Use, digest_of
 from modelintake.core.results import Model, Progress
 from modelintake.intake import Intake
+from modelintake.store.blobs import BLOBS, MODELS
 from modelintake.store.chain import first_break
 from modelintake.store.ledger import Ledger
-from modelintake.store.shelves import BLOBS, MODELS
 from modelintake.store.store import Store
 from modelintake.system.files import sha256_of
 
@@ -27,7 +27,7 @@ class Problem(Struct, frozen=True):
     fix: str
 
 
-class Report(Struct, frozen=True):
+class Verification(Struct, frozen=True):
     models: int
     files: int
     bytes: int
@@ -59,7 +59,7 @@ class _Hasher:
         self._progress("Verifying", "the store", self.done, max(self._total, self.done))
 
 
-def verify(intake: Intake, known_heads: list[str]) -> Report:
+def verify(intake: Intake, known_heads: list[str]) -> Verification:
     """`known_heads` are `SEQ:HASH` values from outside the ledger. A damaged model leaves the runtimes."""
     store, ledger = intake.store, intake.store.ledger
     store.recover()
@@ -72,7 +72,7 @@ def verify(intake: Intake, known_heads: list[str]) -> Report:
     for area, sha256, _, number in kept:
         if area == BLOBS and ledger.db.value("SELECT 1 FROM model_files WHERE sha256 = ?", sha256):
             continue
-        path = store.shelves.path(area, sha256)
+        path = store.blobs.path(area, sha256)
         if hasher.fault(path, sha256):
             with store.commit_lock():  # it may only have been purged or replaced meanwhile
                 if ledger.is_kept(area, sha256) and (fault := hasher.fault(path, sha256)):
@@ -82,7 +82,7 @@ def verify(intake: Intake, known_heads: list[str]) -> Report:
         store.note("verify", detail={"models": len(digests), "problems": len(problems)})
     intake.register()
     last = ledger.chain.last()
-    return Report(len(digests), len(hasher.seen), hasher.done, last.seq, last.head, tuple(problems))
+    return Verification(len(digests), len(hasher.seen), hasher.done, last.seq, last.head, tuple(problems))
 
 
 def _check_model(store: Store, digest: str, hasher: _Hasher) -> list[Problem]:
@@ -102,9 +102,9 @@ def _check_model(store: Store, digest: str, hasher: _Hasher) -> list[Problem]:
 
 
 def _faults(store: Store, model: Model, hasher: _Hasher) -> Iterator[str]:
-    tree = store.shelves.path(MODELS, model.digest)
+    tree = store.blobs.path(MODELS, model.digest)
     for file in model.files:
-        blob = store.shelves.path(BLOBS, str(file.sha256))
+        blob = store.blobs.path(BLOBS, str(file.sha256))
         if fault := hasher.fault(tree / file.path, file.sha256) or hasher.fault(blob, file.sha256):
             yield f"{file.path} {fault}"
     expected = {str(tree / name) for f in model.files for name in (f.path, *map(str, Path(f.path).parents))}

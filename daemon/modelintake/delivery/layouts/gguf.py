@@ -5,11 +5,10 @@ import struct
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from modelintake.core import names
-from modelintake.delivery import naming, surroundings
+from modelintake.core import filenames, kinds, names
+from modelintake.delivery import companions
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.listing import File, Folder, Listing
-from modelintake.formats import kinds
 
 _IMATRIX_NAME = re.compile(r".*imatrix[^.]*(?:\.dat)?", re.IGNORECASE)
 
@@ -21,18 +20,18 @@ class _Set(NamedTuple):
 
 def find(folder: Folder, listing: Listing) -> list[Candidate]:
     # Repos keep a quantisation that has shards in a sub-folder of its name.
-    homes = [folder, *(f for name, f in folder.folders.items() if naming.QUANTISATION.fullmatch(name))]
+    homes = [folder, *(f for name, f in folder.folders.items() if filenames.QUANTISATION.fullmatch(name))]
     models, projectors, matrices = _sort([file for home in homes for file in home.files.values()], listing)
     if not models:
         models, projectors = projectors, []
     if not models:
         return []
-    families = {naming.family(model.files[0].name) for model in models}
-    others = surroundings.beside(folder, listing, one_model=len(families) == 1)
-    tags = Counter(naming.quantisation(model.stem) for model in models)
+    families = {filenames.family(model.files[0].name) for model in models}
+    others = companions.beside(folder, listing, one_model=len(families) == 1)
+    tags = Counter(filenames.quantisation(model.stem) for model in models)
     found = []
     for model in models:
-        tag = naming.quantisation(model.stem)
+        tag = filenames.quantisation(model.stem)
         variant = None if len(models) == 1 else names.make(tag if tag and tags[tag] == 1 else model.stem)
         name = _name(folder, model.stem, variant)
         candidate = Candidate(name, model.files[0].origin, folder, variant, spent=list(folder.litter))
@@ -41,12 +40,12 @@ def find(folder: Folder, listing: Listing) -> list[Candidate]:
         for file in matrices + [file for file in others if _IMATRIX_NAME.fullmatch(file.name)]:
             candidate.set_aside(file, "An importance matrix is used to quantise a model, not to run it.")
         for file in others:
-            surroundings.add_other(candidate, file, listing)
+            companions.add_other(candidate, file, listing)
         found.append(candidate)
     for child in folder.folders.values():
         if any(file.listed and not file.taken for file in child.below()):
             for candidate in found:
-                surroundings.add_annexes(candidate, child, listing, only_listed=True)
+                companions.add_annexes(candidate, child, listing, only_listed=True)
     return found
 
 
@@ -54,14 +53,14 @@ def _sort(files: list[File], listing: Listing) -> tuple[list[_Set], list[_Set], 
     """Into models, projectors and importance matrices."""
     sets = defaultdict(list)
     seen: Counter[tuple[str, str]] = Counter()
-    for file in surroundings.in_order(f for f in files if f.kind is kinds.Kind.GGUF and not f.taken):
-        name = naming.clean(file.name)
-        home, shard = file.origin.rpartition("/")[0], naming.SHARD.fullmatch(name.rpartition(".")[0])
+    for file in companions.in_order(f for f in files if f.kind is kinds.Kind.GGUF and not f.taken):
+        name = filenames.clean(file.name)
+        home, shard = file.origin.rpartition("/")[0], filenames.SHARD.fullmatch(name.rpartition(".")[0])
         seen[home, name] += 1  # `model (1).gguf` beside `model.gguf` may be another model
-        sets[home, naming.stem(name), shard[3] if shard else seen[home, name]].append(file)
+        sets[home, filenames.stem(name), shard[3] if shard else seen[home, name]].append(file)
     models, projectors, matrices = [], [], []
     for (_, stem, _), members in sets.items():
-        members.sort(key=lambda file: naming.clean(file.name))
+        members.sort(key=lambda file: filenames.clean(file.name))
         head = listing.peek(members[0], kinds.HEAD_BYTES)
         if _says(head, "general.type", "imatrix"):
             matrices += members
@@ -79,10 +78,10 @@ def _says(head: bytes, key: str, value: str) -> bool:
 
 def _projectors_of(model: _Set, projectors: list[_Set], families: set[str]) -> list[File]:
     """Every projector beside it, but for those that are named after another model here."""
-    family = naming.family(model.files[0].name)
+    family = filenames.family(model.files[0].name)
     own = []
     for projector in projectors:
-        named_after = naming.family(projector.files[0].name)
+        named_after = filenames.family(projector.files[0].name)
         if named_after == family or not named_after or named_after not in families:
             own += projector.files
     return own
@@ -91,6 +90,6 @@ def _projectors_of(model: _Set, projectors: list[_Set], families: set[str]) -> l
 def _name(folder: Folder, stem: str, variant: str | None) -> str:
     if folder.repo:
         return names.make(folder.repo[1], folder.repo[0], variant)
-    if naming.GENERIC.fullmatch(stem) and folder.parent:  # `ggml-model-q4_0.gguf`
-        return names.make(surroundings.title(folder), None, variant)
+    if filenames.GENERIC.fullmatch(stem) and folder.parent:  # `ggml-model-q4_0.gguf`
+        return names.make(companions.title(folder), None, variant)
     return names.make(stem)

@@ -8,13 +8,11 @@ from dataclasses import replace
 import msgspec
 from msgspec import Struct
 
-from modelintake.core import limits, names
+from modelintake.core import filenames, kinds, limits, names
 from modelintake.core.findings import finding
 from modelintake.core.model import Role
-from modelintake.delivery import naming
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.listing import File, Folder, Listing, Part
-from modelintake.formats import kinds
 
 _BLOB = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 # What Git for Windows, Cygwin and macOS write where the file system has no links.
@@ -28,7 +26,7 @@ class _Listed(Struct):
     lfs_sha256: str | None = None
 
 
-class _Tree(Struct):
+class _TreeRecord(Struct):
     files: dict[str, _Listed]
 
 
@@ -48,7 +46,9 @@ def find(folder: Folder, listing: Listing) -> list[Candidate]:
     # Quantisations that were fetched on different days lie in different snapshots.
     files = {path: file for other in snapshots.values() for path, file in other.items() if _is_gguf(path)}
     files |= snapshots[commit]
-    plain = Folder(commit, naming.join(folder.path, f"snapshots/{commit}"), folder, repo=(namespace, model))
+    plain = Folder(
+        commit, filenames.join(folder.path, f"snapshots/{commit}"), folder, repo=(namespace, model)
+    )
     plain.litter, plain.twins = cache.bookkeeping(), cache.twins
     for path, file in sorted(files.items()):
         _place(plain, path, file)
@@ -91,7 +91,7 @@ class _Cache:
                 files[path] = self._resolve(file, tree.get(path))
         for path, blob in tree.items():
             if path not in files and blob in self._blobs:
-                origin = naming.join(self._folder.path, f"snapshots/{commit}/{path}")
+                origin = filenames.join(self._folder.path, f"snapshots/{commit}/{path}")
                 files[path] = self._from_blob(blob, path.rpartition("/")[2], origin)
         return {path: replace(file, listed=True, taken=False) for path, file in files.items()}
 
@@ -145,7 +145,7 @@ class _Cache:
         record = self._own["trees"].files.get(f"{commit}.json")
         with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             data = self._listing.peek(record, limits.MANIFEST_BYTES) if record else b""
-            files = msgspec.json.decode(data, type=_Tree).files
+            files = msgspec.json.decode(data, type=_TreeRecord).files
             blobs = {path: item.lfs_sha256 or item.blob_id for path, item in files.items()}
             return {path: blob for path, blob in blobs.items() if _BLOB.fullmatch(blob) and _is_plain(path)}
         return {}
@@ -165,11 +165,15 @@ def _time(file: File) -> int:
 
 
 def _is_gguf(path: str) -> bool:
-    return kinds.weights_name(path) is kinds.Kind.GGUF
+    return filenames.weights_name(path) is kinds.Kind.GGUF
 
 
 def _is_weights(path: str) -> bool:
-    return bool(kinds.weights_name(path) or kinds.is_index_name(path) or kinds.is_refused_weights_name(path))
+    return bool(
+        filenames.weights_name(path)
+        or filenames.is_index_name(path)
+        or filenames.is_refused_weights_name(path)
+    )
 
 
 def _place(folder: Folder, path: str, file: File) -> None:

@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from modelintake.core import limits, names
 from modelintake.core.findings import finding
+from modelintake.core.kinds import Kind
 from modelintake.core.model import OLLAMA_PARAMETERS, OLLAMA_SYSTEM, OLLAMA_TEMPLATE, Role
 from modelintake.core.text import plural, shorten
-from modelintake.delivery import shapes
+from modelintake.delivery import identify
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.listing import File, Folder, Listing
-from modelintake.formats.kinds import Kind
 
 _BLOB = re.compile(r"sha256[-:_\uf03a]([0-9a-f]{64})(-partial.*)?")
 _LAYER = "application/vnd.ollama.image."
@@ -124,7 +124,7 @@ def _add_layer(candidate: Candidate, layer: _Layer, blobs: dict[str, File]) -> N
 
 
 def _without_manifests(folder: Folder, blobs: dict[str, File], listing: Listing) -> list[Candidate]:
-    weights = [blob for blob in blobs.values() if shapes.sniff(listing, blob) is Kind.GGUF]
+    weights = [blob for blob in blobs.values() if identify.sniff(listing, blob) is Kind.GGUF]
     if not weights:
         return []
     candidate = Candidate("ollama-store", folder.path, folder)

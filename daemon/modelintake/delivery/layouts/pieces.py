@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from modelintake.core import limits
+from modelintake.core import filenames, kinds, limits
 from modelintake.core.evidence import PACKAGE_FILE, Package
 from modelintake.core.findings import finding
 from modelintake.core.text import some
-from modelintake.delivery import naming, shapes
+from modelintake.delivery import identify
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.listing import File, Folder, Listing
-from modelintake.formats import kinds
 
 _PIECE = re.compile(
     r"(?P<whole>.+?)(?P<mark>[._-](?:(?:part|split|chunk)[._-]?)?)"
@@ -69,16 +68,20 @@ def _lettered(pieces: dict[int, File]) -> dict[int, File]:
 
 
 def _is_one_file(key: _Series, pieces: dict[int, File], listing: Listing) -> bool:
-    name = naming.clean(key.whole)
+    name = filenames.clean(key.whole)
     first = pieces[min(pieces)]
     if len(pieces) == 1 and first.name.endswith(".1"):
         return False  # wget's name for a second download
-    if kinds.weights_name(name) or naming.ARCHIVE.fullmatch(name) or kinds.is_refused_weights_name(name):
+    if (
+        filenames.weights_name(name)
+        or filenames.ARCHIVE.fullmatch(name)
+        or filenames.is_refused_weights_name(name)
+    ):
         return True
     if len(pieces) < 2 or min(pieces) > 1 or first.size < kinds.HEAD_BYTES:
         return False
     # Numbered files that each begin as weights do are whole ones.
-    heads = [shapes.sniff(listing, pieces[place]) in kinds.WEIGHTS for place in sorted(pieces)[:2]]
+    heads = [identify.sniff(listing, pieces[place]) in kinds.WEIGHTS for place in sorted(pieces)[:2]]
     return heads == [True, False]
 
 
@@ -89,7 +92,7 @@ def _join(folder: Folder, key: _Series, pieces: dict[int, File], promised: int, 
         file.taken = True
     whole = folder.files[key.whole] = File(
         key.whole,
-        naming.join(folder.path, key.whole),
+        filenames.join(folder.path, key.whole),
         tuple(part for file in files for part in file.parts),
         next((file.fault for file in files if file.fault), None),
         tuple(link for file in files for link in file.links),
@@ -100,7 +103,7 @@ def _join(folder: Folder, key: _Series, pieces: dict[int, File], promised: int, 
     spell = _speller(key, files[0].name)
     end = min(max(max(pieces) + 1, start + count), start + len(pieces) + limits.MODEL_FILES)
     absent = [spell(place) for place in range(start, end) if place not in pieces]
-    if not absent and not count and start == 1 and shapes.sniff(listing, whole) is kinds.Kind.UNKNOWN:
+    if not absent and not count and start == 1 and identify.sniff(listing, whole) is kinds.Kind.UNKNOWN:
         absent = [spell(0)]  # `split -d` counts from 0, and this is not how a file begins
     if absent:
         whole.broken = True
@@ -124,6 +127,6 @@ def _promised(folder: Folder, listing: Listing) -> dict[str, int]:
         if manifest := above.files.get(PACKAGE_FILE):
             with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 package = msgspec.json.decode(listing.peek(manifest, limits.MANIFEST_BYTES), type=Package)
-                here = naming.join(above.relative(folder.path), "")
+                here = filenames.join(above.relative(folder.path), "")
                 return {split.path.removeprefix(here): len(split.pieces) for split in package.split}
     return {}

@@ -2,36 +2,35 @@
 
 from collections import defaultdict
 
-from modelintake.core import names
+from modelintake.core import filenames, kinds, names
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Role
-from modelintake.delivery import naming, shapes
+from modelintake.delivery import identify
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.layouts import safetensors
 from modelintake.delivery.listing import File, Folder, Listing
-from modelintake.formats import kinds
 
 
 def find(folder: Folder, listing: Listing) -> list[Candidate]:
-    weights = [file for file in folder.files.values() if shapes.is_refused(file) and not file.taken]
-    configs = [folder.files[name] for name in naming.CONFIGS if name in folder.files]
+    weights = [file for file in folder.files.values() if identify.is_refused(file) and not file.taken]
+    configs = [folder.files[name] for name in filenames.CONFIGS if name in folder.files]
     in_parts = any(not file.taken for file in configs) and any(
-        shapes.is_refused(file) and not file.taken for file in folder.below()
+        identify.is_refused(file) and not file.taken for file in folder.below()
     )
-    if in_parts or any(naming.GENERIC.fullmatch(naming.stem(file.name)) for file in weights):
+    if in_parts or any(filenames.GENERIC.fullmatch(filenames.stem(file.name)) for file in weights):
         whole = Candidate(safetensors.folder_name(folder, listing), folder.path, folder)
-        own = [file for file in weights if in_parts or naming.GENERIC.fullmatch(naming.stem(file.name))]
+        own = [file for file in weights if in_parts or filenames.GENERIC.fullmatch(filenames.stem(file.name))]
         for file in own:
             whole.add(file, Role.ASIDE)
         if in_parts:
             safetensors.add_parts(whole, listing)
-        found = [whole] if any(map(shapes.is_refused, _files(whole))) or own else []
+        found = [whole] if any(map(identify.is_refused, _files(whole))) or own else []
     else:
         found = []
     sets = defaultdict(list)
     for file in weights:
         if not file.taken:
-            sets[naming.stem(file.name)].append(file)
+            sets[filenames.stem(file.name)].append(file)
     for stem, files in sets.items():
         found.append(Candidate(names.make(stem), files[0].origin, folder))
         for file in files:
@@ -48,10 +47,10 @@ def _files(candidate: Candidate) -> list[File]:
 def _refuse(candidate: Candidate, weights: list[File]) -> None:
     """What would have been set aside beside better weights is the reason for refusal here."""
     refused = {
-        path: member.file for path, member in candidate.members.items() if shapes.is_refused(member.file)
+        path: member.file for path, member in candidate.members.items() if identify.is_refused(member.file)
     }
     unopened = [f for f in weights if f.origin in candidate.origins and (f.fault or f.broken)]
-    refused |= {naming.clean(file.name): file for file in unopened}
+    refused |= {filenames.clean(file.name): file for file in unopened}
     kept = [item for item in candidate.findings if item.code != "set-aside" or item.file not in refused]
     candidate.findings = kept + [_refusal(path, file) for path, file in refused.items()]
 
@@ -59,7 +58,7 @@ def _refuse(candidate: Candidate, weights: list[File]) -> None:
 def _refusal(path: str, file: File) -> Finding:
     if file.kind in kinds.PICKLES:
         return finding("pickle", "These weights are a pickle, and loading a pickle runs code.", file=path)
-    if naming.WRAPPED.fullmatch(path):
+    if filenames.WRAPPED.fullmatch(path):
         fix = "Unpack it first, or bring it in a .zip, .tar, .tar.gz or .tar.zst."
         return finding("unsupported-format", "These weights are compressed.", file=path, fix=fix)
     what = "neither safetensors nor GGUF" if file.kind is kinds.Kind.UNKNOWN else file.kind

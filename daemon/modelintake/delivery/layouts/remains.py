@@ -1,5 +1,6 @@
 """A model's folder whose weights never arrived, told by the records of its download or its signature."""
 
+from modelintake.core import filenames
 from modelintake.core.evidence import SIGNATURE_FILE
 from modelintake.core.findings import finding
 from modelintake.core.text import some
@@ -7,7 +8,6 @@ from modelintake.delivery import evidence
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.layouts import safetensors
 from modelintake.delivery.listing import Folder, Listing
-from modelintake.formats import kinds
 
 
 def find(folder: Folder, listing: Listing) -> list[Candidate]:
@@ -18,7 +18,7 @@ def find(folder: Folder, listing: Listing) -> list[Candidate]:
         [f for f in folder.records.below() if f.name.endswith(".incomplete")] if folder.records else []
     )
     signed = evidence.signed_names(folder, signature, listing) if signature else []
-    absent = [name for name in signed if kinds.weights_name(name.removesuffix(".001"))]
+    absent = [name for name in signed if filenames.weights_name(name.removesuffix(".001"))]
     if unfinished:
         message = f"The download of the weights stopped after {sum(f.size for f in unfinished):,} bytes."
         fix = "Run the same `hf download` again, and bring the folder once it has finished."

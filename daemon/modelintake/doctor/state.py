@@ -1,0 +1,70 @@
+"""The ledger, the room that is left, and how each runtime stands."""
+
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+
+from modelintake.core import text
+from modelintake.core.errors import Failure, UsageError
+from modelintake.doctor.check import Check, ok, problem, warning
+from modelintake.policy.schema import Policy
+from modelintake.runtimes.reconcile import survey
+from modelintake.store.blobs import QUARANTINE
+from modelintake.store.ledger import Ledger
+from modelintake.system.root import Root
+
+_NEARLY_FULL = 0.9
+
+
+def state(root: Root, policy: Policy) -> Iterator[Check]:
+    try:
+        with closing(Ledger(root, read_only=True)) as ledger:
+            yield _ledger(ledger)
+            yield from _space(root, policy, ledger)
+            yield from _runtimes(root, policy, ledger)
+    except (UsageError, Failure, OSError, sqlite3.Error) as error:
+        fix = "On a new box, run `modelintake init`. Otherwise restore the state from a backup."
+        yield problem("ledger", f"The ledger cannot be read: {error}", fix)
+
+
+def _ledger(ledger: Ledger) -> Check:
+    counts = ledger.counts()
+    if counts["damaged"]:
+        fix = "`modelintake verify` names each. Deliver it again, which repairs it."
+        return problem("ledger", f"{text.plural(counts['damaged'], 'model')} damaged.", fix)
+    return ok("ledger", f"{text.plural(counts['installed'], 'model')} installed, {counts['held']:,} held")
+
+
+def _space(root: Root, policy: Policy, ledger: Ledger) -> Iterator[Check]:
+    free, quarantine = shutil.disk_usage(root.state).free, ledger.area_size(QUARANTINE)
+    if free <= policy.min_free_space:
+        yield problem(
+            "space",
+            f"{text.size(free)} is free, and `min_free_space` is {text.size(policy.min_free_space)}.",
+            "Make room with `modelintake purge` or `modelintake remove`, or lower the setting.",
+        )
+    else:
+        yield ok("space", f"room for {text.size(free - policy.min_free_space)} of models")
+    if quarantine >= _NEARLY_FULL * policy.max_quarantine_size:
+        message = f"The quarantine holds {text.size(quarantine)} of {text.size(policy.max_quarantine_size)}."
+        yield warning("space", message, "Empty it with `modelintake purge`, or raise `max_quarantine_size`.")
+
+
+def _runtimes(root: Root, policy: Policy, ledger: Ledger) -> Iterator[Check]:
+    surveys = survey(root, policy, ledger)
+    for runtime in surveys:
+        where = f"{runtime.kind} at {runtime.target}"
+        if runtime.reachable is False:
+            fix = "Start it, or correct its entry under `runtimes` in the policy."
+            yield problem("runtimes", f"{where} is out of reach: {runtime.detail}", fix)
+        else:
+            yield ok("runtimes", f"{where}: {runtime.detail}")
+        if runtime.foreign:
+            listed = text.some(runtime.foreign, len(runtime.foreign))
+            fix = "Remove each one there, or bring it in with `modelintake import`."
+            yield warning(
+                "runtimes", f"{where} has models that did not come through modelintake: {listed}.", fix
+            )
+    if not surveys:
+        yield warning("runtimes", "No runtime gets the models.", "Add one under `runtimes` in the policy.")

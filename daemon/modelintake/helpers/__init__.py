@@ -1,0 +1,1 @@
+"""The programs that run as root. They import little."""

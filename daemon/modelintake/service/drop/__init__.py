@@ -1,0 +1,1 @@
+"""Drop folders: when an entry is taken, and when its files may go."""

@@ -1,0 +1,165 @@
+"""Where watchers hand deliveries in, and where everything that the daemon says comes out."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from modelintake.core import text, wording
+from modelintake.core.codes import Effect
+from modelintake.core.findings import Finding, Verdict
+from modelintake.core.model import Source
+from modelintake.core.results import Result
+from modelintake.delivery.find import Found
+from modelintake.intake import Intake, Outcome
+from modelintake.policy.schema import Policy
+from modelintake.service.logs import Log
+from modelintake.source.tree import Tree
+from modelintake.store.chain import Link
+from modelintake.store.store import Store
+from modelintake.system import systemd
+from modelintake.system.control import Status, write_status
+from modelintake.system.hook import run_hook
+from modelintake.system.root import Root
+
+_LEVELS = {
+    Verdict.ACCEPTED: "info",
+    Verdict.HELD: "warning",
+    Verdict.QUARANTINED: "warning",
+    Verdict.FAILED: "error",
+}
+_STATUS_SECONDS = 0.5
+
+
+class Watcher(Protocol):
+    """A way in. The daemon calls all three methods from its one working thread."""
+
+    def start(self, wake: Callable[[], None]) -> None:
+        """Begin to listen. `wake` may be called from any thread, and leads to a `poll`."""
+
+    def poll(self, reporter: "Reporter") -> float | None:
+        """Hand in what is ready. Returns the seconds until it wants to look again, or None for no hurry.
+
+        It is also called every few seconds and after each reload, so it must be cheap when nothing is new.
+        """
+
+    def stop(self) -> None: ...
+
+
+class Reporter:
+    def __init__(self, root: Root, policy: Policy, log: Log) -> None:
+        self.root, self.policy, self.log = root, policy, log  # a reload replaces `policy`
+        self.store = Store(root, "daemon", self._witness)
+        self.intake = Intake(self.store, lambda: self.policy, self._progress, self._verdict)
+        self.results: list[Result] = []  # of the latest delivery
+        self._remark = ""
+        self._waits: dict[str, str] = {}
+        self._step: tuple[str, str] | None = None
+        self._step_began = self._last_shown = 0.0
+        self._shown: Status | None = None
+
+    def take(
+        self, tree: Tree, source: Source, *, found: Found | None = None, patient: bool = False
+    ) -> Outcome:
+        """One delivery, with its verdicts logged and summed up in the status line. Never raises Exception."""
+        what = source.label or source.location
+        self.log.info(f"Reading {what}", kind="delivery", source=source.kind, location=source.location)
+        outcome = self.intake.take(tree, source, found=found, patient=patient)
+        for item in outcome.notices:
+            self.notice(item)
+        if outcome.recognised:
+            self.log.info(f"{what} was judged before, and nothing has changed", kind="recognised")
+            for result in outcome.results:
+                self._log_verdict(result, "reminder")
+        if outcome.results or not any(taken.unfinished for taken in outcome.taken):
+            remark = wording.problem(outcome.notices[0]) if outcome.notices else f"No model in {what}"
+            quiet = outcome.results and not any(item.code == "trust-update" for item in outcome.notices)
+            self.conclude(outcome.results, "" if quiet else remark)
+        self._step = None
+        self.show()
+        return outcome
+
+    def conclude(self, results: Sequence[Result], remark: str = "") -> None:
+        """Make the status line say these verdicts, then the remark, such as "Safe to remove"."""
+        self.results, self._remark, self._step = list(results), remark, None
+        self.show()
+
+    def remark(self, words: str) -> None:
+        """Add to what the status line says of the latest delivery."""
+        self._remark = ". ".join(filter(None, (self._remark.rstrip("."), words)))
+        self.show()
+
+    def tell(self, message: str, *, warning: bool = True, kind: str = "notice", **fields: Any) -> None:
+        """Something that is no verdict, for both the journal and the status line."""
+        (self.log.warning if warning else self.log.info)(message, kind=kind, **fields)
+        self.conclude((), message)
+
+    def notice(self, item: Finding) -> None:
+        self.log.warning(wording.problem(item), kind="notice", code=item.code, file=item.file)
+
+    def wait(self, key: str, why: str | None) -> None:
+        """Show in `status` that something is being waited for, until this is called with None."""
+        if why and self._waits.get(key) != why:
+            self._waits[key] = why
+            self.log.info(why, kind="waiting")
+        elif not why:
+            self._waits.pop(key, None)
+        self.show()
+
+    def refresh(self) -> None:
+        """Catch up with what commands have done to the ledger."""
+        ledger = self.store.ledger
+        records = [(result, ledger.record(result.id or 0)) for result in self.results]
+        self.results = [
+            ledger.view(record) if record else result
+            for result, record in records
+            if not record or record.waiting or record.result.verdict in (Verdict.ACCEPTED, Verdict.FAILED)
+        ]
+        self.show()
+
+    def show(self, activity: str | None = None) -> None:
+        line = activity or self._at_rest()
+        status = Status(text.printable(line), tuple(map(text.printable, self._waits.values())))
+        if status != self._shown:
+            self._shown = status
+            systemd.notify(STATUS=status.line)
+            write_status(self.root, status)
+
+    def _at_rest(self) -> str:
+        parts = [wording.summary(self.results, approvals=self.policy.approvals), self._remark]
+        counts = self.store.ledger.counts()
+        if not any(parts):
+            parts = [f"Ready: {text.plural(counts['installed'], 'model')} installed"]
+            if counts["held"]:
+                parts.append(f"{counts['held']} held: modelintake status")
+        if counts["damaged"]:
+            parts.append(f"{counts['damaged']} damaged: modelintake verify")
+        parts += list(self._waits.values())[:1]
+        return ". ".join(part.rstrip(".") for part in parts if part)
+
+    def _progress(self, step: str, name: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if (step, name) != self._step:
+            self._step, self._step_began = (step, name), now
+            self.log.info(f"{step} {name}", kind="step", step=step.lower(), name=name)
+        elif now - self._last_shown < _STATUS_SECONDS:
+            return
+        self._last_shown = now
+        self.show(wording.progress(step, name, done, total, now - self._step_began))
+
+    def _verdict(self, result: Result) -> None:
+        self._log_verdict(result, "verdict")
+        if self.policy.on_verdict and (fault := run_hook(self.policy.on_verdict, result)):
+            self.log.warning(fault, kind="hook")
+
+    def _log_verdict(self, result: Result, kind: str) -> None:
+        say = getattr(self.log, _LEVELS[result.verdict])
+        about: dict[str, Any] = {"id": result.id, "name": result.name, "verdict": result.verdict.value}
+        more = {"digest": result.digest, "evidence": result.evidence.value, "signer": result.signer}
+        say(wording.headline(result), kind=kind, codes=wording.reasons(result), **about, **more)
+        for item in result.findings:
+            level = self.log.info if item.effect is Effect.NOTE else say
+            line = wording.problem(item).removesuffix(" Nothing to do.")
+            level(f"  {line}", kind="finding", code=item.code, file=item.file, **about)
+
+    def _witness(self, link: Link) -> None:
+        self.log.debug(f"Ledger head {link.head}", kind="ledger", head=link.head)

@@ -1,0 +1,1 @@
+"""USB sticks: noticing them, and having them mounted."""

@@ -1,0 +1,1 @@
+"""Verifying one signature file: OMS by key, certificate or keyless, or OpenPGP, SSH or minisign."""

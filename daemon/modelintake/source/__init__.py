@@ -1,0 +1,1 @@
+"""Reading a delivery by descriptor, directly or through root's broker."""

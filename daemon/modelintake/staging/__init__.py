@@ -1,0 +1,1 @@
+"""Copying, hashing and unpacking a candidate into private staging."""

@@ -1,0 +1,125 @@
+"""Copy a candidate into private staging. From here on only that copy is judged."""
+
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from modelintake.core import filenames, kinds, limits, text
+from modelintake.core.errors import Failure
+from modelintake.core.findings import finding, tidy
+from modelintake.core.model import Piece, Role, Staged, StagedFile, ValueScan
+from modelintake.core.results import Progress
+from modelintake.delivery.candidate import Candidate, Member
+from modelintake.source.tree import Tree
+from modelintake.staging.copying import Copied, CopyJob, copy_all, writing
+from modelintake.system.files import sync_folder
+
+
+class Copy(NamedTuple):
+    staged: Staged
+    scans: tuple[ValueScan, ...]
+    folder: Path
+    # For a model out of an archive: the origins of all the archive's files that must be kept, by this model
+    # or another, before the archive itself may be removed.
+    archive_holds: frozenset[str] | None = None
+
+
+class CopyOptions(NamedTuple):
+    keep_all: bool
+    progress: Progress
+    max_size: int
+    min_free: int
+    durable: bool
+
+
+def copy_candidate(
+    tree: Tree, candidate: Candidate, folder: Path, options: CopyOptions, ready: dict[str, Path] | None = None
+) -> Copy:
+    """`ready` has, by path in the tree, the files that are in staging already and need only be linked."""
+    members = sorted(candidate.members.values(), key=lambda member: member.path)
+    findings = list(candidate.findings)
+    jobs: dict[tuple[str, ...], CopyJob] = {}
+    for member in members:
+        if member.role is not Role.ASIDE or options.keep_all or member.file.size <= limits.ASIDE_COPY_BYTES:
+            key = _key(member)
+            scan = member.role is Role.CONTENT and member.file.kind in kinds.WEIGHTS
+            in_place = len(key) == 1 and key[0] in (ready or ())
+            jobs.setdefault(key, CopyJob(member.file.parts, folder / str(len(jobs)), scan, in_place))
+    total = sum(job.size for job in jobs.values())
+    with writing():
+        folder.mkdir(mode=0o700, parents=True)
+        needed = sum(job.size for job in jobs.values() if not job.in_place)
+        if needed > options.max_size and needed > room(folder, options):
+            message = (
+                f"At {text.size(needed)} the model is past the policy's {text.size(options.max_size)}, "
+                "and there is no room to hold it for approval."
+            )
+            findings.append(finding("over-limit", message))
+            jobs.clear()
+        else:
+            require_room(folder, needed, options)
+        for key, job in jobs.items():
+            if ready and job.in_place:
+                job.target.hardlink_to(ready[key[0]])
+
+        def report(done: int) -> None:
+            options.progress("Copying", candidate.name, done, total)
+
+        report(0)
+        copied = copy_all(tree, list(jobs.values()), durable=options.durable, report=report)
+        if options.durable:
+            sync_folder(folder)
+    targets = {key: job.target for key, job in jobs.items()}
+    files = tuple(
+        _record(member, target, copied[target] if target else None)
+        for member in members
+        if (target := targets.get(_key(member))) or member.role is Role.ASIDE
+    )
+    scans = tuple(ValueScan(item.sha256, item.scan) for item in copied.values() if item.scan is not None)
+    return Copy(
+        Staged(candidate.name, candidate.origin, files, tidy(findings), candidate.variant), scans, folder
+    )
+
+
+def room(folder: Path, options: CopyOptions) -> int:
+    return shutil.disk_usage(folder).free - options.min_free
+
+
+def require_room(folder: Path, needed: int, options: CopyOptions) -> None:
+    free = room(folder, options)
+    if needed > free:
+        raise Failure(
+            "no-space",
+            f"The model needs {text.size(needed)}. The disk has {text.size(free + options.min_free)} free, "
+            f"and the policy keeps {text.size(options.min_free)} of it in reserve.",
+        )
+
+
+def _key(member: Member) -> tuple[str, ...]:
+    """Two names for one file, as links give, are read once."""
+    return tuple(part.path for part in member.file.parts)
+
+
+def _record(member: Member, target: Path | None, copied: Copied | None) -> StagedFile:
+    file = member.file
+    sha256 = copied.sha256 if copied else None
+    pieces = tuple(Piece(filenames.unicode(part.path), part.entry.size) for part in file.parts)
+    joined = len(pieces) > 1 or (not file.links and not file.claims and file.parts[0].path != file.origin)
+    return StagedFile(
+        member.path,
+        filenames.unicode(file.origin),
+        member.role,
+        file.size,
+        sha256,
+        target.name if target else None,
+        pieces if joined else (),
+        _claimed(file.claims, sha256),
+    )
+
+
+def _claimed(claims: tuple[str, ...], sha256: str | None) -> str | None:
+    """Of several blobs of one size, a file is the one that it matches. If it matches none, it is damaged."""
+    if f"sha256:{sha256}" in claims:
+        return f"sha256:{sha256}"
+    sure = len(claims) == 1 or (claims and all(claim.startswith("sha256:") for claim in claims))
+    return claims[0] if sure else None

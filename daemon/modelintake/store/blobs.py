@@ -1,0 +1,99 @@
+"""The files of the store and the quarantine. Bytes get here by hard link from staging, never by a copy.
+
+Blobs and quarantined files are named by their SHA-256, and a model's tree by its digest, so nothing from a
+delivery is ever a path here, except the checked paths inside a tree.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from modelintake.system.files import remove_tree, rename_durably, sync_folder
+from modelintake.system.root import Root
+
+BLOBS, QUARANTINE, MODELS = "blobs", "quarantine", "models"
+_MODES = {BLOBS: 0o444, QUARANTINE: 0o400}  # who may read a model is decided by the `models` folder
+_INCOMING = ".incoming"
+
+
+def link_tree(folder: Path, files: Mapping[str, Path]) -> list[Path]:
+    """Make `folder` show each file under its path. Returns the folders that this took."""
+    folders = {folder}
+    folder.mkdir()
+    for path, blob in files.items():
+        target = folder / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        folders.update(folder / parent for parent in Path(path).parents)
+        os.link(blob, target)
+    return sorted(folders)
+
+
+class BlobStore:
+    """Used under the commit lock."""
+
+    def __init__(self, root: Root) -> None:
+        self._folders = {BLOBS: root.blobs, QUARANTINE: root.quarantine, MODELS: root.models}
+
+    def path(self, area: str, name: str) -> Path:
+        return self._folders[area] / name
+
+    def put(self, area: str, files: Mapping[str, Path]) -> None:
+        """Shelve files by their SHA-256. One that is there already is replaced, which repairs it."""
+        for sha256, source in files.items():
+            # A quarantined file that is also a blob stays readable to the runtimes.
+            if area == BLOBS or not _same(source, self.path(BLOBS, sha256)):
+                source.chmod(_MODES[area])
+            self._relink(source, self.path(area, sha256))
+        if files:
+            sync_folder(self._folders[area])
+
+    def install_tree(self, digest: str, files: Mapping[str, str]) -> None:
+        """Build a model's tree from paths and SHA-256 values. A loader sees all of it or none."""
+        growing = self.path(MODELS, _INCOMING)
+        remove_tree(growing)
+        for folder in link_tree(growing, {path: self.path(BLOBS, sha256) for path, sha256 in files.items()}):
+            folder.chmod(0o555)
+            sync_folder(folder)
+        remove_tree(self.path(MODELS, digest))
+        rename_durably(growing, self.path(MODELS, digest))
+
+    def refresh(self, links: Iterable[tuple[str, str, str]]) -> None:
+        """Point existing trees at blobs that were replaced. Takes (digest, path, SHA-256)."""
+        for digest, path, sha256 in links:
+            blob, target = self.path(BLOBS, sha256), self.path(MODELS, digest) / path
+            if _same(blob, target) or not target.parent.is_dir():
+                continue
+            target.parent.chmod(0o755)
+            try:
+                self._relink(blob, target)
+            finally:
+                target.parent.chmod(0o555)
+            sync_folder(target.parent)
+
+    def discard(self, strays: Iterable[tuple[str, str]]) -> None:
+        areas = set()
+        for area, name in strays:
+            remove_tree(self.path(area, name))
+            areas.add(area)
+        for area in areas:
+            sync_folder(self._folders[area])
+
+    def tidy(self) -> None:
+        """Remove what a crash left half made."""
+        for area in (BLOBS, MODELS):
+            remove_tree(self.path(area, _INCOMING))
+
+    def _relink(self, source: Path, target: Path) -> None:
+        if _same(source, target):
+            return
+        incoming = self.path(BLOBS, _INCOMING)
+        incoming.unlink(missing_ok=True)
+        os.link(source, incoming)
+        os.replace(incoming, target)
+
+
+def _same(one: Path, other: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(one.lstat(), other.lstat())
+    return False

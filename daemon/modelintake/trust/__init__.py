@@ -1,0 +1,1 @@
+"""The trust store, and the keys, pins and updates that go into it."""

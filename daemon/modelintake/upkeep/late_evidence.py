@@ -1,0 +1,106 @@
+"""A checksum or a signature that lands after its model is tried on the models that are held."""
+
+import os
+import posixpath
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from modelintake import judge
+from modelintake.core.errors import Refusal
+from modelintake.core.evidence import Level, Vouching
+from modelintake.core.findings import Verdict
+from modelintake.core.model import Role, Staged, StagedFile
+from modelintake.core.results import Result, no_progress
+from modelintake.core.tasks import VouchRequest
+from modelintake.delivery.candidate import Candidate
+from modelintake.intake import Intake
+from modelintake.policy.facts import Facts
+from modelintake.provenance.staged import StagedCopy, folder_of, name_of
+from modelintake.signatures.programs import verifiers
+from modelintake.source.tree import Tree
+from modelintake.staging.copy import Copy, CopyOptions, copy_candidate
+from modelintake.store.commit import Action
+from modelintake.store.ledger import Record
+from modelintake.system.child import Child, Jail, seconds_for
+from modelintake.upkeep import review
+
+
+def offer(intake: Intake, tree: Tree, evidence: Candidate) -> tuple[list[Result], set[str]]:
+    """The new verdicts, and the origins of the files that vouched for a model and are now kept with it."""
+    ledger, policy = intake.store.ledger, intake.policy()
+    results: list[Result] = []
+    safe: set[str] = set()
+    if not ledger.counts()["held"]:
+        return results, safe
+    with review.workbench(intake) as work, judge.workspace(work) as scratch:
+        options = CopyOptions(True, no_progress, policy.max_model_size, 0, True)
+        late = copy_candidate(tree, evidence, work / "late", options)
+        with Child("modelintake.provenance.vouch", Jail([work], [scratch], verifiers())) as voucher:
+            concerned = [
+                record
+                for record in ledger.waiting(Verdict.HELD)
+                if record.result.evidence is not Level.SIGNED
+                and _concerns(intake, record, late, voucher, scratch)
+            ]
+        for record in concerned:
+            facts, copy = review.kept_copy(intake, record, work)
+            facts = replace(facts, staged=_joined(facts, late, copy.folder))
+            model = judge.examine_again(judge.Examined.at(facts, copy.folder), intake.trust(), work)
+            results.append(intake.conclude(model, work, Action("late-evidence", record.delivery, record.id)))
+            kept = ledger.kept(record.id)
+            safe |= {file.origin for file in late.staged.files if file.sha256 in kept}
+    return results, safe
+
+
+def _concerns(intake: Intake, record: Record, late: Copy, voucher: Child, scratch: Path) -> bool:
+    """Asked from the recorded digests, so that a model which it does not concern is not read again."""
+    store = intake.store
+    with judge.workspace(late.folder.parent) as folder:
+        with store.commit_lock():
+            facts, kept = store.ledger.facts(record.id), store.ledger.kept(record.id)
+            blobs = {f.blob: f.sha256 for f in facts.staged.files if f.blob and f.sha256 and f.sha256 in kept}
+            try:
+                for blob, sha256 in blobs.items():
+                    os.link(store.blobs.path(kept[sha256], sha256), folder / blob)
+            except FileNotFoundError:  # damaged, which `verify` reports
+                return False
+        if facts.original:  # made on the box, so nobody can have vouched for it
+            return False
+        staged = _joined(facts, late, folder)
+        request = VouchRequest(str(folder), staged, facts.inspection.uses, intake.trust(), str(scratch))
+        try:
+            now = voucher.call("vouch", request, Vouching, seconds_for(sum(f.size for f in staged.files)))
+        except Refusal:
+            return False
+    before = facts.vouching
+    return len(now.signatures) > len(before.signatures) or not set(now.checksummed) <= set(before.checksummed)
+
+
+def _joined(facts: Facts, late: Copy, folder: Path) -> Staged:
+    """The model's files with the late ones, which are linked into its staging folder."""
+    home = StagedCopy(folder, facts.staged, facts.inspection.uses).home
+    added = {}
+    for file in late.staged.files:
+        name, blob = posixpath.basename(file.path), f"late-{file.sha256}"
+        if not (folder / blob).exists():
+            os.link(late.folder / str(file.blob), folder / blob)
+        origin = posixpath.join(_place(name, home, facts.staged.files), name)
+        path = f"late/{str(file.sha256)[:12]}/{name}"
+        added[path] = StagedFile(path, origin, Role.EVIDENCE, file.size, file.sha256, blob, late=True)
+    # A list that could not be read gives way to a new one of the same name.
+    unreadable = {item.file for item in facts.vouching.findings if item.code == "checksum-unreadable"}
+    names = set(map(name_of, added.values()))
+    earlier = (
+        file
+        for file in facts.staged.files
+        if file.path not in added and not (file.path in unreadable and name_of(file) in names)
+    )
+    return replace(facts.staged, files=(*earlier, *added.values()))
+
+
+def _place(name: str, home: str, files: Sequence[StagedFile]) -> str:
+    """Where it would have lain, had it come in time: beside the file that it is named after, or at home."""
+    subject = name.rpartition(".")[0]
+    return next((folder_of(file) for file in files if name_of(file) == subject), home)
