@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from modelintake import judge
+from modelintake.core.codes import Trait
 from modelintake.core.errors import Failure
 from modelintake.core.evidence import Trust
 from modelintake.core.findings import Finding, Verdict, finding
@@ -26,9 +27,6 @@ from modelintake.store.blobs import link_tree
 from modelintake.store.commit import Action, commit, commit_failure
 from modelintake.store.store import Store
 from modelintake.trust.store import load_trust
-
-# What a copy that is still arriving looks like.
-_UNFINISHED = ("incomplete", "missing-companion", "not-downloaded")
 
 
 class Taken(NamedTuple):
@@ -101,7 +99,7 @@ class Intake:
         name: str | None,
         patient: bool,
     ) -> Taken:
-        if patient and (signs := [item for item in candidate.findings if item.code in _UNFINISHED]):
+        if patient and (signs := [item for item in candidate.findings if item.has(Trait.UNFINISHED)]):
             return Taken(candidate, unfinished=tuple(signs))
         results: list[Result] = []
         copies: list[Copy] = []
@@ -220,4 +218,4 @@ def _model(facts: Facts, folder: Path) -> Model:
 
 def _unfinished(facts: Facts) -> list[Finding]:
     findings = (*facts.findings, *facts.staged.findings, *facts.inspection.findings, *facts.vouching.findings)
-    return [item for item in findings if item.code in _UNFINISHED]
+    return [item for item in findings if item.has(Trait.UNFINISHED)]

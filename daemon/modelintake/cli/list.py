@@ -6,11 +6,10 @@ from modelintake.cli.common import emit, json_option
 from modelintake.cli.display import print_table
 from modelintake.cli.session import open_store
 from modelintake.core import text
+from modelintake.core.codes import Trait
 from modelintake.core.results import Result
 from modelintake.core.wording import reasons
 from modelintake.system.root import Root
-
-_STATES = ("uninstalled", "damaged", "closed", "registration-pending")
 
 
 @click.command()
@@ -52,4 +51,4 @@ def _evidence(result: Result) -> str:
 
 
 def _states(result: Result) -> list[str]:
-    return [f"({code})" for code in _STATES if any(item.code == code for item in result.findings)]
+    return list(dict.fromkeys(f"({item.code})" for item in result.findings if item.has(Trait.STATE)))

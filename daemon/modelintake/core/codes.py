@@ -1,10 +1,10 @@
-"""Every finding code, with its effect, its meaning and the usual next step.
+"""Every finding code, with its effect, its meaning, the usual next step and its traits.
 
 `explain` and docs/findings.md are made from this table. In a next step, `ID` after a command stands for
 the intake's number, and is filled in once there is one.
 """
 
-from enum import StrEnum
+from enum import Flag, StrEnum, auto
 from typing import NamedTuple
 
 
@@ -15,10 +15,23 @@ class Effect(StrEnum):
     FAIL = "fail"
 
 
+class Trait(Flag):
+    """What the rest of the product does on seeing a code."""
+
+    NONE = 0
+    UNFINISHED = auto()  # a copy that is still arriving looks like this, so a drop folder waits
+    TRIAL = auto()  # a trial's outcome, worded afresh at each run
+    SUCCESSION = auto()  # about the name's history and not the model, so `rollback` waives it
+    SIGNATURE = auto()  # says why a signature that came does not count
+    OF_THIS_COPY = auto()  # about how the files arrived, and untrue of the package that `pack` makes
+    STATE = auto()  # says what has become of an intake since its verdict
+
+
 class Code(NamedTuple):
     effect: Effect
     meaning: str
     fix: str
+    traits: Trait = Trait.NONE
 
 
 # Follows each hold's next step where the policy allows approvals.
@@ -32,7 +45,9 @@ EFFECTS = {
     Effect.FAIL: "The intake failed and kept nothing. This says nothing about the model.",
 }
 
-_REFUSALS = {
+_Table = dict[str, tuple[str, str] | tuple[str, str, Trait]]
+
+_REFUSALS: _Table = {
     "pickle": (
         "The only weights are pickles, or a pickle has an accepted file's name. Loading a pickle runs code.",
         "Download the model's safetensors or GGUF files instead, or convert it on another machine.",
@@ -48,10 +63,12 @@ _REFUSALS = {
     "incomplete": (
         "A file is cut short, or a shard, part or signed file is missing.",
         "Finish the download or the copy, eject the stick properly, and bring the whole model again.",
+        Trait.UNFINISHED,
     ),
     "not-downloaded": (
         "A git-LFS pointer, a web page or a dangling link stands in place of the file.",
         "Fetch the real files with `hf download ORG/NAME --local-dir DIR`, and bring that folder.",
+        Trait.UNFINISHED,
     ),
     "remote-code": (
         "The model asks a loader to import, run or fetch code.",
@@ -91,7 +108,7 @@ _REFUSALS = {
     ),
 }
 
-_HOLDS = {
+_HOLDS: _Table = {
     "unverified": (
         "The evidence is below what the policy requires.",
         "Bring it signed (`modelintake pack`), or pin its digest with `modelintake trust pin`.",
@@ -103,18 +120,22 @@ _HOLDS = {
     "name-taken": (
         "Another model has this name, and this is not a newer package from the same signer.",
         "To keep both, run `modelintake retry ID --name NAME`. Accepting it replaces the other.",
+        Trait.SUCCESSION,
     ),
     "rollback": (
         "The package is no newer than a different one that was once accepted under this name.",
         "If it is meant to be the newer one, pack it again, which gives it a higher serial.",
+        Trait.SUCCESSION,
     ),
     "withdrawn": (
         "An admin removed or rolled back this very model, and a stick or drop folder brings it again.",
         "Delete it from the stick, or install it on purpose with `modelintake import`.",
+        Trait.SUCCESSION,
     ),
     "derived": (
         "The model was made on this box by `--strip-code`, so nobody has signed it.",
         "It is installed only once it is approved and its trial passes.",
+        Trait.OF_THIS_COPY,
     ),
     "bad-values": (
         "The weights hold NaN, or a file ends in a long run of zeros.",
@@ -123,22 +144,26 @@ _HOLDS = {
     "missing-companion": (
         "The weights have no config, or the config has no tokenizer.",
         "Bring the model's whole folder.",
+        Trait.UNFINISHED,
     ),
     "checksum-unreadable": (
         "A checksum file has no usable line.",
         "Make it again with `sha256sum FILE... > SHA256SUMS`, or delete it.",
+        Trait.OF_THIS_COPY,
     ),
     "trial-failed": (
         "The model did not load, lacks tensors, gave non-finite output, timed out or missed a test prompt.",
         "Download it again, or use another build of it.",
+        Trait.TRIAL,
     ),
 }
 
-_NOTES = {
+_NOTES: _Table = {
     "not-tried": (
         "No trial ran: no loader is installed, or none knows this kind of model. A hold if the policy "
         "requires a trial.",
         "`modelintake doctor` shows which loaders work and how to install them.",
+        Trait.TRIAL,
     ),
     "trial-partial": (
         "The trial checked the model's structure or loaded it, but did not run it.",
@@ -149,18 +174,22 @@ _NOTES = {
         "The signature is by a key that this box does not trust, so it counts for nothing.",
         "If you know the signer, get the key by another way than this delivery, run "
         "`modelintake trust add NAME FILE`, then `modelintake retry ID`.",
+        Trait.SIGNATURE | Trait.OF_THIS_COPY,
     ),
     "signer-retired": (
         "The signature is by a retired key, which no longer vouches for new models.",
         "Pack the model again with a current key.",
+        Trait.SIGNATURE | Trait.OF_THIS_COPY,
     ),
     "signature-partial": (
         "A loader would read a file that the signature leaves out, so the model is not `signed`.",
         "Remove that file, or sign the whole folder again with `modelintake pack`.",
+        Trait.SIGNATURE | Trait.OF_THIS_COPY,
     ),
     "signature-unreadable": (
         "A signature could not be checked, so it counts for nothing.",
         "Sign the model again with `modelintake pack`.",
+        Trait.SIGNATURE,
     ),
     "signature-expired": (
         "By this box's clock a key or certificate is out of date. Dates never refuse a model.",
@@ -210,6 +239,7 @@ _NOTES = {
     "registration-pending": (
         "A runtime could not be reached. The model is installed, and the daemon keeps trying.",
         "Start the runtime.",
+        Trait.STATE,
     ),
     "runtime-unsupported": (
         "A runtime cannot take this model.",
@@ -223,15 +253,21 @@ _NOTES = {
     "uninstalled": (
         "The model was removed, rolled back or replaced.",
         "`modelintake list` shows what is in use.",
+        Trait.STATE,
     ),
-    "closed": ("The intake was purged, or the same model was accepted later, so it waits no more.", NOTHING),
+    "closed": (
+        "The intake was purged, or the same model was accepted later, so it waits no more.",
+        NOTHING,
+        Trait.STATE,
+    ),
     "damaged": (
         "A stored file no longer matches its hash, so the model was taken out of the runtimes.",
         "Check the disk, then deliver the model again: that repairs it.",
+        Trait.STATE,
     ),
 }
 
-_FAILURES = {
+_FAILURES: _Table = {
     "source-lost": (
         "The stick was pulled or a file could not be read.",
         "Plug the stick in again, or drop the files again. Check that they can be read.",
@@ -251,12 +287,12 @@ _FAILURES = {
 }
 
 CODES: dict[str, Code] = {
-    code: Code(effect, meaning, fix)
+    code: Code(effect, *row)
     for effect, table in (
         (Effect.REFUSE, _REFUSALS),
         (Effect.HOLD, _HOLDS),
         (Effect.NOTE, _NOTES),
         (Effect.FAIL, _FAILURES),
     )
-    for code, (meaning, fix) in table.items()
+    for code, row in table.items()
 }

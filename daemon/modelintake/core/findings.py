@@ -7,7 +7,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from modelintake.core import limits
-from modelintake.core.codes import CODES, Effect
+from modelintake.core.codes import CODES, Effect, Trait
 from modelintake.core.text import printable, shorten
 
 
@@ -28,6 +28,9 @@ class Finding(Struct, frozen=True):
     def __post_init__(self) -> None:
         if self.code not in CODES:
             raise ValueError(f"unknown finding code {self.code!r}")
+
+    def has(self, trait: Trait) -> bool:
+        return self.code in CODES and trait in CODES[self.code].traits
 
 
 def finding(

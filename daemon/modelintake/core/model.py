@@ -98,6 +98,8 @@ class Inspection(Struct, frozen=True):
     architectures: tuple[str, ...] = ()  # `model_type` or `general.architecture` first, then class names
     licenses: tuple[str, ...] = ()
     license_file: str | None = None  # the path that `licenses` was read from
+    card: str | None = None  # the path of the model card
+    card_problem: str | None = None  # why the licence in the card could not be read
     base: str | None = None  # an adapter's base model, as the adapter names it
     projectors: tuple[str, ...] = ()  # the paths among the weights that are GGUF projectors
 

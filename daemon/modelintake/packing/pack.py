@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from modelintake import judge
 from modelintake.core import names, text
-from modelintake.core.codes import Effect
+from modelintake.core.codes import Effect, Trait
 from modelintake.core.digests import Checksum
 from modelintake.core.errors import UsageError
 from modelintake.core.evidence import Level, Package, Trust
@@ -24,9 +24,6 @@ from modelintake.policy.facts import Facts, History
 from modelintake.policy.schema import Policy
 from modelintake.provenance.staged import StagedCopy, pieces, whole
 from modelintake.source.tree import FolderTree
-
-# These are about the source's evidence or the stripping. The package has neither.
-_LEFT_BEHIND = ("derived", "checksum-unreadable", "signer-unknown", "signer-retired", "signature-partial")
 
 
 class Origin(NamedTuple):
@@ -135,7 +132,7 @@ def _own_name(models: list[Facts], folder: str) -> str:
 def _foreseen(facts: Facts, name: str, count: int, policy: Policy, trust: Trust) -> Result:
     staged = facts.staged if count > 1 else replace(facts.staged, variant=None)
     result = decide(replace(facts, staged=staged, given_name=name), policy, trust, History()).result
-    findings = tuple(item for item in result.findings if item.code not in _LEFT_BEHIND)
+    findings = tuple(item for item in result.findings if not item.has(Trait.OF_THIS_COPY))
     if result.verdict in (Verdict.QUARANTINED, Verdict.FAILED):
         fix = "To use the loader's built-in code instead, pack it with --strip-code."
         own = (replace(item, fix=fix) if item.code == "remote-code" else item for item in findings)

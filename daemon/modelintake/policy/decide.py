@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from modelintake.core import text
-from modelintake.core.codes import APPROVE, Effect
+from modelintake.core.codes import APPROVE, Effect, Trait
 from modelintake.core.evidence import Level, Trust
 from modelintake.core.findings import Finding, Verdict, finding, tidy, verdict_of
 from modelintake.core.model import Use
@@ -18,7 +18,6 @@ from modelintake.policy.facts import Facts, History, Release, Waiver
 from modelintake.policy.schema import Policy
 
 BY_NUMBER = re.compile(r"\b(approve|retry|purge|show) ID\b")
-_TRIAL_HOLDS = ("trial-failed", "not-tried")
 _REFUSAL_FIRST = "Deal with the refusal first."
 
 
@@ -139,12 +138,12 @@ def _trial_findings(trial: Trial, *, needed: bool, derived: bool) -> list[Findin
 
 
 def _can_waive(hold: Finding, facts: Facts) -> bool:
-    return not (facts.original and hold.code in _TRIAL_HOLDS)
+    return not (facts.original and hold.has(Trait.TRIAL))
 
 
 def _waives(waiver: Waiver, facts: Facts, holds: Iterable[Finding]) -> bool:
     # A trial words its complaint a little differently each time, so its code is what was shown.
-    shown = {hold.code for hold in waiver.holds if hold.code in _TRIAL_HOLDS}
+    shown = {hold.code for hold in waiver.holds if hold.has(Trait.TRIAL)}
     return waiver.digest == facts.digest and all(
         _can_waive(hold, facts) and (waiver.covers(hold) or hold.code in shown) for hold in holds
     )

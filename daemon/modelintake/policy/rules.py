@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from modelintake.core import filenames, names, text
+from modelintake.core.codes import Trait
 from modelintake.core.evidence import Level, Trust
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Role, Use
@@ -10,7 +11,6 @@ from modelintake.policy.evidence_level import Evidence, in_scope
 from modelintake.policy.facts import Facts, History, Release
 from modelintake.policy.schema import Lists, Policy
 
-_SIGNATURE_NOTES = ("signer-unknown", "signer-retired", "signature-partial", "signature-unreadable")
 _EVIDENCE = {
     Level.NONE: "nothing vouches for this model",
     Level.CHECKSUM: "its checksums show that the copy is intact, but not who made it",
@@ -54,7 +54,7 @@ def evidence(facts: Facts, policy: Policy, evidence: Evidence) -> Iterator[Findi
         if required is Level.CHECKSUM:
             ways = ["Bring a SHA256SUMS with it, or the whole folder that `hf download --local-dir` made"]
         fix = ", or ".join(ways) + "."
-        if hint := next((item for item in evidence.findings if item.code in _SIGNATURE_NOTES), None):
+        if hint := next((item for item in evidence.findings if item.has(Trait.SIGNATURE)), None):
             fix = hint.fix  # it came signed, so "bring it signed" would not help
         elif evidence.level is Level.NONE and facts.inspection.format == "safetensors":
             fix += " (`cp -r model/*` leaves behind the hashes in `.cache`.)"

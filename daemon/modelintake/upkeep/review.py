@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from modelintake import judge
 from modelintake.core import text
-from modelintake.core.codes import Effect
+from modelintake.core.codes import CODES, Effect, Trait
 from modelintake.core.errors import Declined, Failure, UsageError
 from modelintake.core.findings import Verdict, finding
 from modelintake.core.model import Role, StagedFile, Use
@@ -24,7 +24,7 @@ from modelintake.store.commit import Action
 from modelintake.store.ledger import Record
 from modelintake.system.files import sha256_of
 
-_HOLDS_ON_NAME_AND_AGE = ("name-taken", "rollback", "withdrawn")
+_HOLDS_ON_NAME_AND_AGE = tuple(code for code, about in CODES.items() if Trait.SUCCESSION in about.traits)
 
 
 def approve(intake: Intake, number: int, reason: str, hashes: Sequence[str] = ()) -> Result:
