@@ -4,7 +4,7 @@ import click
 
 from modelintake.cli.common import emit, json_option
 from modelintake.cli.display import print_table
-from modelintake.core.codes import CODES, EFFECTS
+from modelintake.core.codes import CODES, EFFECTS, Code
 from modelintake.core.errors import UsageError
 
 
@@ -15,7 +15,7 @@ def command(code: str | None, as_json: bool) -> None:
     """Say what a finding CODE means and what to do about it. With no CODE, list them all."""
     if code is None:
         if as_json:
-            emit(codes=[{"code": name, **known._asdict()} for name, known in CODES.items()])
+            emit(codes=[_shown(name, known) for name, known in CODES.items()])
         else:
             print_table(((name, known.effect) for name, known in CODES.items()), ("CODE", "EFFECT"))
         return
@@ -24,6 +24,10 @@ def command(code: str | None, as_json: bool) -> None:
         hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, CODES, n=1))
         raise UsageError(f"{code} is not a finding code.{hint} `modelintake explain` lists them.")
     if as_json:
-        emit(code=name, **known._asdict())
+        emit(**_shown(name, known))
     else:
         click.echo(f"{name}: {known.meaning}\n{EFFECTS[known.effect]}\nNext: {known.fix}")
+
+
+def _shown(name: str, known: Code) -> dict[str, str]:
+    return {"code": name, "effect": known.effect, "meaning": known.meaning, "fix": known.fix}
