@@ -1,15 +1,19 @@
-# `make run` and `make test` do their own set-up. Downloads and builds are kept in CACHE.
+# `make run`, `make check` and `make test` do their own set-up. Downloads and builds are kept in CACHE.
 PYTHON ?= python3
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/modelintake
 BIN := .venv/bin
 PIP := $(BIN)/pip --disable-pip-version-check --quiet
 TORCH := 2.13.0
 
-.PHONY: run test lint docs loaders llama-wheel runtimes deb deb-loaders test-vm fuzz soak bench clean
+.PHONY: run check test lint docs loaders llama-wheel runtimes deb deb-loaders test-vm fuzz soak bench clean
 
 run: .venv/.core
 	$(BIN)/python -m fixtures.demo local
 	exec $(BIN)/modelintake --root local run
+
+# The inner loop: what needs no loader, runtime or guest, and is quick.
+check: lint
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not (real or slow or vm)'
 
 test: lint loaders runtimes
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.releases import OldBox
 from tests.support import Box, Signer
 
 settings.register_profile(
@@ -12,6 +13,14 @@ settings.load_profile("seeded")
 @pytest.fixture
 def box(tmp_path):
     made = Box(tmp_path / "root")
+    yield made
+    made.stop()
+
+
+@pytest.fixture
+def old_box(tmp_path):
+    """A box that runs the first release."""
+    made = OldBox(tmp_path / "old-root")
     yield made
     made.stop()
 
