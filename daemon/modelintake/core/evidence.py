@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from modelintake.core.findings import Finding
 
@@ -31,6 +32,14 @@ class Versioned(Struct):
     format: int = 1
 
 
+class SignerOptions(Struct, frozen=True):
+    """The options on one line of OpenSSH's `allowed_signers`."""
+
+    namespaces: str = "file"  # a pattern list
+    valid_after: int | None = None  # seconds since 1970
+    valid_before: int | None = None
+
+
 class TrustedKey(Struct, frozen=True):
     signer: str
     kind: Literal["key", "certificate", "keyless", "openpgp", "ssh", "minisign"]
@@ -39,6 +48,17 @@ class TrustedKey(Struct, frozen=True):
     state: KeyState = "active"
     subject: str | None = None  # the leaf's subject under a shared root, or a keyless identity
     issuer: str | None = None  # a keyless identity's issuer
+    revoked_subkeys: tuple[str, ...] = ()  # fingerprints of OpenPGP subkeys that their owner revoked
+    retired_subkeys: tuple[str, ...] = ()  # and of those revoked only as superseded or no longer used
+    options: tuple[SignerOptions, ...] = ()  # of an SSH key, one for each line that lists it
+
+    def through(self, subkey: str) -> "TrustedKey":
+        """This key, in the state that it has for what one of its subkeys signed."""
+        if subkey in self.revoked_subkeys:
+            return replace(self, state="revoked")
+        if subkey in self.retired_subkeys and self.state == "active":
+            return replace(self, state="retired")
+        return self
 
 
 class Trust(Struct, frozen=True):
@@ -49,7 +69,17 @@ class Trust(Struct, frozen=True):
     denied: frozenset[str] = frozenset()
 
     def key(self, fingerprint: str) -> TrustedKey | None:
-        return next((key for key in self.keys if key.fingerprint == fingerprint), None)
+        """The key with this fingerprint. `PRIMARY/SUBKEY` gives an OpenPGP key in that subkey's state."""
+        primary, _, subkey = fingerprint.partition("/")
+        for key in self.keys:
+            if key.fingerprint == (primary if key.kind == "openpgp" else fingerprint):
+                return key.through(subkey)
+        return None
+
+    @property
+    def has_revocations(self) -> bool:
+        """Whether any key or subkey is revoked."""
+        return any(key.state == "revoked" or key.revoked_subkeys for key in self.keys)
 
 
 class SplitFile(Struct, frozen=True):
@@ -74,7 +104,7 @@ class Signature(Struct, frozen=True):
     """A signature that verified under a key in the trust store, whatever that key's state."""
 
     file: str
-    key: str  # the fingerprint
+    key: str  # the fingerprint, or PRIMARY/SUBKEY for an OpenPGP subkey: `Trust.key` reads both
     covers: tuple[str, ...]  # paths of the staged files that it signs under their names, and that match
     package: Package | None = None  # if it signs the package's manifest too
 

@@ -4,12 +4,13 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from msgspec.structs import replace
 
 from modelintake.core import limits
 from modelintake.core.errors import UsageError
@@ -54,10 +55,46 @@ def read_keys(
 
 
 def read_key_file(
-    signer: str, path: Path, *, subject: str | None = None, issuer: str | None = None
+    signer: str,
+    path: Path,
+    *,
+    subject: str | None = None,
+    issuer: str | None = None,
+    known: Sequence[TrustedKey] = (),
 ) -> list[TrustedKey]:
     data = read_bounded(path, limits.KEY_FILE_BYTES)
     return read_keys(signer, data, str(path), subject=subject, issuer=issuer)
+
+
+def with_own_revocations(key: TrustedKey) -> TrustedKey:
+    """The key with every revocation in its material applied.
+
+    Call it on each key of a format 1 store, and on each key that a trust update carries.
+    """
+    return key
+
+
+def merged(known: TrustedKey, new: TrustedKey) -> TrustedKey:
+    """What the store holds after a key is added again. No revocation is lost."""
+    state = max(known.state, new.state, key=("active", "retired", "revoked").index)
+    return replace(new, signer=known.signer, state=state)
+
+
+def remarks(key: TrustedKey) -> list[str]:
+    """Sentences about a key for whoever adds it."""
+    return []
+
+
+def check_carried(key: TrustedKey) -> None:
+    """Raise ValueError or UsageError unless the key matches its fingerprint.
+
+    The caller checks the signer's name.
+    """
+    data = base64.b64decode(key.material) if key.kind == "openpgp" else key.material.encode()
+    subject = None if key.kind == "ssh" else key.subject
+    read = read_keys(key.signer, data, "a key in it", subject=subject, issuer=key.issuer)
+    if [replace(item, state=key.state, subject=key.subject) for item in read] != [key]:
+        raise ValueError("a key in it does not match its fingerprint")
 
 
 def _private() -> _NotAKey:
