@@ -89,7 +89,15 @@ class Examiner:
             inspection = _checked(self._inspector.call("inspect", request, Inspection, seconds), staged)
             if any(file.role is Role.EVIDENCE or file.claimed for file in staged.files):
                 scratch = str(self._scratch)
-                question = VouchRequest(folder, staged, inspection.uses, trust, scratch, inspection.findings)
+                question = VouchRequest(
+                    folder,
+                    staged,
+                    inspection.uses,
+                    trust,
+                    scratch,
+                    inspection.findings,
+                    inspection.projectors,
+                )
                 vouching = self._voucher.call("vouch", question, Vouching, seconds)
         except Refusal as refusal:
             findings.append(refusal.finding)

@@ -107,6 +107,8 @@ class Signature(Struct, frozen=True):
     key: str  # the fingerprint, or PRIMARY/SUBKEY for an OpenPGP subkey: `Trust.key` reads both
     covers: tuple[str, ...]  # paths of the staged files that it signs under their names, and that match
     package: Package | None = None  # if it signs the package's manifest too
+    variant: str | None = None  # what the signed names make this model in its package; "" for the only one
+    evidence: tuple[str, ...] = ()  # paths of the lists and manifests that it rests on
 
 
 class Vouching(Struct, frozen=True):

@@ -22,6 +22,7 @@ class VouchRequest(Struct, frozen=True):
     trust: Trust
     scratch: str
     seen: tuple[Finding, ...] = ()  # what inspection found
+    projectors: tuple[str, ...] = ()
 
 
 class StripRequest(Struct, frozen=True):

@@ -200,10 +200,7 @@ class Signatures:
                 continue
             self.findings += result.findings
             self.mismatches |= result.mismatches
-            covers = tuple(result.covers)
-            self._accept(
-                file, attestation, Signature(file.path, attestation.key.fingerprint, covers, result.package)
-            )
+            self._accept(file, attestation, result.signature(file.path, attestation.key.fingerprint))
             return
 
     def _accept(self, file: StagedFile, attestation: Attestation, signature: Signature) -> None:

@@ -5,12 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from modelintake.core import limits
+from modelintake.core import filenames, limits
 from modelintake.core.digests import WEAK, Checksum
 from modelintake.core.errors import Refusal
-from modelintake.core.evidence import PACKAGE_FILE, Package
+from modelintake.core.evidence import PACKAGE_FILE, Package, Signature
 from modelintake.core.findings import Finding, finding
-from modelintake.core.model import StagedFile
+from modelintake.core.model import Role, StagedFile
+from modelintake.core.variants import variants
 from modelintake.provenance.missing_files import Absences, whole_name, would_install
 from modelintake.provenance.package import read_package
 from modelintake.provenance.staged import (
@@ -42,6 +43,28 @@ class Comparison:
         self.findings: list[Finding] = []
         self.package: Package | None = None
         self.concerns = False  # whether the list names any of this model's files
+        self._evidence: list[str] = []
+
+    def signature(self, file: str, key: str) -> Signature:
+        """What `run` found, as the word of the key that signed `file`."""
+        evidence = tuple(dict.fromkeys((self._source, *self._evidence)))
+        return Signature(file, key, tuple(self.covers), self.package, self._variant(), evidence)
+
+    def _variant(self) -> str:
+        """From the signed names alone, so that no file that is added or taken away changes it."""
+        listed = (whole_name(place) for place, entries in self._listed.items() if entries)
+        stems = {
+            (posixpath.dirname(place), filenames.stem(filenames.clean(posixpath.basename(place))))
+            for place in listed
+            if place.lower().endswith(".gguf")
+        }
+        own = {filenames.stem(posixpath.basename(file.path)) for file in self._copy.weights}
+        projectors = {filenames.stem(posixpath.basename(path)) for path in self._copy.projectors}
+        models = [
+            stem for _, stem in sorted(stems) if "mmproj" not in stem.lower() and stem not in projectors
+        ]
+        pairs = zip(models, variants(models), strict=True)
+        return next((variant or "" for stem, variant in pairs if stem in own), "")
 
     def run(self) -> "Comparison":
         if entries := self._listed.get(self._copy.archive or ""):
@@ -131,6 +154,8 @@ class Comparison:
             found = self._copy.mismatch(part, item, self._source, self._signer)
             self.mismatches.setdefault(part.file.path, found)
             return False
+        if part.file.role is Role.EVIDENCE:
+            self._evidence.append(part.file.path)
         return any(item.algorithm not in WEAK for item in self._listed[place])
 
     def _difference(self, part: Segment, place: str) -> Checksum | None:

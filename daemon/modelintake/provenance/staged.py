@@ -78,9 +78,14 @@ def pieces(file: StagedFile) -> list[Segment]:
 
 class StagedCopy:
     def __init__(
-        self, folder: Path, staged: Staged, uses: Mapping[str, Use], seen: Sequence[Finding] = ()
+        self,
+        folder: Path,
+        staged: Staged,
+        uses: Mapping[str, Use],
+        seen: Sequence[Finding] = (),
+        projectors: Sequence[str] = (),
     ) -> None:
-        self.folder, self.staged, self.uses = folder, staged, uses
+        self.folder, self.staged, self.uses, self.projectors = folder, staged, uses, projectors
         self.installed = [file for file in staged.files if file.path in uses and file.blob]
         self.loaded = [file for file in self.installed if uses[file.path] is not Use.DOCUMENT]
         self.weights = [file for file in self.installed if uses[file.path] is Use.WEIGHTS]

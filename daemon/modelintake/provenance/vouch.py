@@ -38,7 +38,7 @@ def vouch(request: VouchRequest) -> Vouching:
 
 
 def _weigh(request: VouchRequest, staged: Staged, *, late: bool) -> Vouching:
-    copy = StagedCopy(Path(request.folder), staged, request.uses, request.seen)
+    copy = StagedCopy(Path(request.folder), staged, request.uses, request.seen, request.projectors)
     if len(copy.evidence) > limits.EVIDENCE_FILES:
         message = f"more than {limits.EVIDENCE_FILES:,} checksum and signature files came with the model"
         return Vouching((finding("over-limit", message),))
@@ -60,10 +60,17 @@ def _weigh(request: VouchRequest, staged: Staged, *, late: bool) -> Vouching:
     used = sums.used | signatures.used
     package = _package(copy, findings, used, verified=bool(signatures.verified))
 
-    # 4. One account of each file that differs. A signer's says most.
-    mismatches = sums.mismatches | signatures.mismatches
-    findings += [item for account in mismatches.values() for item in account]
+    # 4. One account of each file that differs. A signer's says most, and outweighs an unsigned list.
     signed = {path for signature in signatures.verified for path in signature.covers}
+    unsigned = {path: account for path, account in sums.mismatches.items() if path not in signed}
+    mismatches = unsigned | signatures.mismatches
+    findings += [item for account in mismatches.values() for item in account]
+    findings += [
+        finding(
+            "irregular", "an unsigned checksum differs from this file, and its signature holds", file=path
+        )
+        for path in sorted(sums.mismatches.keys() - mismatches.keys())
+    ]
     return Vouching(
         findings=tidy(findings),
         checksummed=tuple(sorted((sums.matched() | signed) - set(mismatches))),

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from modelintake.core import filenames, kinds, names
+from modelintake.core.variants import variants
 from modelintake.delivery import companions
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.listing import File, Folder, Listing
@@ -28,11 +29,8 @@ def find(folder: Folder, listing: Listing) -> list[Candidate]:
         return []
     families = {filenames.family(model.files[0].name) for model in models}
     others = companions.beside(folder, listing, one_model=len(families) == 1)
-    tags = Counter(filenames.quantisation(model.stem) for model in models)
     found = []
-    for model in models:
-        tag = filenames.quantisation(model.stem)
-        variant = None if len(models) == 1 else names.make(tag if tag and tags[tag] == 1 else model.stem)
+    for model, variant in zip(models, variants([model.stem for model in models]), strict=True):
         name = _name(folder, model.stem, variant)
         candidate = Candidate(name, model.files[0].origin, folder, variant, spent=list(folder.litter))
         for file in model.files + _projectors_of(model, projectors, families):
