@@ -13,7 +13,7 @@ run: .venv/.core
 
 # The inner loop: what needs no loader, runtime or guest, and is quick.
 check: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not (real or slow or vm)'
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not (real or slow or vm)'
 
 test: lint loaders runtimes
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

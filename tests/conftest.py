@@ -28,3 +28,9 @@ def old_box(tmp_path):
 @pytest.fixture
 def signer(box):
     return Signer(box, "it-team").trusted()
+
+
+@pytest.fixture
+def stick(tmp_path):
+    (tmp_path / "stick").mkdir()
+    return tmp_path / "stick"
