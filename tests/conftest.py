@@ -1,13 +1,20 @@
+import compileall
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.releases import OldBox
-from tests.support import Box, Signer
+from tests.support import PROJECT, Box, Signer
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    """Confined children write no bytecode, and without any they compile the source at each start."""
+    compileall.compile_dir(PROJECT / "daemon", quiet=1)
 
 
 @pytest.fixture
