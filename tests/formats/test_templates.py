@@ -50,12 +50,75 @@ UNSAFE = [
     "{{ range.x }}",
     "{% set f = messages %}{{ f() }}",
     "{{ messages[0]() }}",
+    "{% macro f() %}{% endmacro %}{% set all = [f] + messages %}{{ all[1]() }}",
+    "{% macro f() %}{% endmacro %}{% set all = [f] %}{{ all.append(messages) }}{{ all[1]() }}",
     "{{ messages.popen() }}",
     "{% for i in range(100001) %}{% endfor %}",
     "{{ 'a' * 100001 }}",
     "{% generation %}" + BAD + "{% endgeneration %}",
 ]
+# Each gets hold of an underscore, or of a whole name, with no literal that shows it.
+UNDERSCORES = [
+    "dict(_=0)|list|first",
+    "dict(a_b=0)|string",
+    "namespace(a_b=0)|string",
+    "messages|map('string')|string",
+    "messages|tojson",
+    "messages|trim",
+    "messages|pprint",
+    "('%' ~ 'c') % 95",
+    "'%c'|format(95)",
+    "'{:c}'.format(95)",
+    "'a'.translate({97: 95})",
+    "'&#95;'|striptags",
+    "strftime_now('%c')",
+    "bos_token",
+]
+UNSAFE += [f"{{% set u = ({source})[0] %}}{{{{ messages[u + u + role + u + u] }}}}" for source in UNDERSCORES]
+KEY = "('_' * 2 ~ 'x')"
+# Each carries a built name to a subscript by another way.
+UNSAFE += [
+    template.replace("KEY", KEY)
+    for template in (
+        "{{ messages[dict(__init__=0)|list|last] }}",
+        "{{ messages[dict(gi_frame=0)|first] }}",
+        "{{ messages[dict(a__x=0)|first|trim('a')] }}",
+        "{% for k in dict(mro=0) %}{{ messages[k] }}{% endfor %}",
+        "{{ messages|map(attribute=dict(_x=0)|first)|list }}",
+        "{{ messages|map(attribute='a.' ~ name)|list }}",
+        "{{ messages['gi' ~ '_' ~ name] }}",
+        "{{ messages['MRO'|lower] }}",
+        "{{ messages[('a' ~ KEY)[1:]] }}",
+        "{{ messages[('a.' ~ KEY).split('.')|last] }}",
+        "{{ messages[nothing or KEY] }}",
+        "{{ messages[nothing|default(KEY)] }}",
+        "{{ messages[['_', '_x']|map('upper')|join] }}",
+        "{% set d = {} %}{{ d.update(gi_frame=0) }}{{ messages[d|first] }}",
+        "{% set a = [] %}{% set b = a %}{{ b.append(KEY) }}{{ messages[a[0]] }}",
+        "{% set n = namespace(a=[]) %}{{ n.a.append(KEY) }}{{ messages[n.a[0]] }}",
+        "{% set n = namespace(a=KEY) %}{% set k = 'a' %}{{ messages[n[k]] }}",
+        "{% set n = namespace() %}{% set m = n %}{% set m.a = KEY %}{{ messages[n.a] }}",
+        "{% set n = namespace({'a': KEY}) %}{{ messages[n.a] }}",
+        "{% set n = namespace(a=KEY) %}{{ messages[[n]|map(attribute='a')|first] }}",
+        "{% set n = namespace(count=''.join) %}{{ messages[n.count(['_', '_x'])] }}",
+        "{% macro f(gi_frame) %}{% endmacro %}{{ messages[f.arguments[0]] }}",
+        "{% macro f() %}{{ messages[kwargs|first] }}{% endmacro %}{{ f(gi_frame=0) }}",
+        "{% macro f() %}{{ messages[varargs[0]] }}{% endmacro %}{{ f(KEY) }}",
+        "{% macro f(k) %}{{ messages[k] }}{% endmacro %}{{ f(*[KEY]) }}",
+        "{% macro f(k) %}{{ messages[k] }}{% endmacro %}{% set all = [f] %}{{ all[0](KEY) }}",
+        "{% macro f(k) %}{{ messages[k] }}{% endmacro %}{{ f(KEY) }}{% macro f(j) %}{% endmacro %}",
+        "{% macro f() %}{{ caller(KEY) }}{% endmacro %}{% call(k) f() %}{{ messages[k] }}{% endcall %}",
+        "{% macro f() %}{{ messages[caller()] }}{% endmacro %}{% call f() %}__x{% endcall %}",
+        "{% set k %}{% filter reverse %}x__{% endfilter %}{% endset %}{{ messages[k] }}",
+        "{% for k in [KEY, 0] %}{{ messages[loop.previtem] }}{% endfor %}",
+        "{% for k in [0] recursive %}{{ messages[k] }}{{ loop([KEY]) if k == 0 }}{% endfor %}",
+        "{% for k in [0] %}{{ messages[loop.cycle(KEY)] }}{% endfor %}",
+    )
+]
 NOTED = [
+    "{% macro f() %}{% endmacro %}{% set all = [] %}{% set all = all + [f] %}{{ all[0](*[]) }}",
+    "{{ messages['tool_' ~ name] }}{{ messages[role ~ '_content'] }}{{ messages['key_%d' % 1] }}",
+    "{{ tools[name|replace('functions.', '')] }}{{ tools[group ~ '.' ~ name] }}",
     "{{ messages._x }}",
     "{{ messages|map(attribute=name)|list }}",
     "{{ messages['ro' ~ 'le'] }}",
@@ -66,6 +129,11 @@ NOTED = [
     "{{ count * 100001 }}",
 ]
 ORDINARY = [
+    "{% for k in ['tool_calls', 'role'] + extra %}{{ messages[0][k] }}{% endfor %}",
+    "{% set names = dict(tool_call='a') %}{% for k in names %}{{ names[k] }}{% endfor %}",
+    "{{ roles[messages[0].role|lower|trim] }}{{ ids[call.id|string] }}{{ tools[name.split('.')[-1]] }}",
+    "{% set n = namespace(i=0, s='') %}{% set n.s = n.s ~ bos_token %}{{ messages[n.i + 1] }}",
+    "{% for m in messages[1:] %}{{ messages[loop.index0 - 1] }}{{ turns[loop.index % 2] }}{% endfor %}",
     "{{ unknown }} import os system eval __ {{ messages[key] }}",
     "{% for m in messages %}{% break %}{% endfor %}{% generation %}a{% endgeneration %}",
     "{{ '{} {}'.format(1, 2) }}{{ messages[0].content.strip().split('a') }}",
@@ -116,3 +184,14 @@ def test_real_templates(tmp_path):
     assert len(templates) == 97
     for path in templates:
         assert problems(tiny.gguf(tmp_path / "a.gguf", template=path.read_bytes())) == [], path.name
+
+
+def test_the_templates_of_real_models():
+    real = corpus("real")
+    files = [*real.rglob("*.jinja"), *real.rglob("tokenizer_config.json"), *real.rglob("chat_template.json")]
+    right = dict(line.split("\t") for line in (real / "expected.tsv").read_text().splitlines())
+    assert len(files) > 200
+    for path in files:
+        if right.get("/".join(path.relative_to(real).parts[:2])) == "accepted":
+            codes = {item.code for item in problems(path)}
+            assert not codes & {"unsafe-template", "unsafe-path", "pickle"}, path

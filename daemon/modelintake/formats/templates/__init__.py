@@ -13,7 +13,8 @@ from modelintake.core import limits, text
 from modelintake.core.findings import finding
 from modelintake.core.model import Template
 from modelintake.formats.report import Report, quote
-from modelintake.formats.templates.flow import Flow, Text, is_internal, literal, walk
+from modelintake.formats.templates.flow import Flow, Value
+from modelintake.formats.templates.syntax import is_internal, literal, walk
 
 _DUNDER = re.compile(
     r"__(?:class|mro|bases?|subclasses|globals|builtins|import|init|dict|code|closure|func|self|module|call"
@@ -106,6 +107,8 @@ class _Rules:
                 self._refuse("T3", f"holds the name {quote(found[0])}")
             case nodes.Name() if node.name in _FORBIDDEN_NAMES or node.name.startswith("__"):
                 self._refuse("T7", f"uses {quote(node.name)}")
+            case nodes.Keyword() if node.key.startswith("__"):
+                self._refuse("T3", f"holds the name {quote(node.key)}")
             case nodes.Filter():
                 self._filter(node, node.name, node.args)
             case nodes.Call():
@@ -127,9 +130,9 @@ class _Rules:
         self._member(node.node, literal(node.arg) or "", "T3")
         if not isinstance(node.arg, nodes.Const | nodes.Slice):
             key = self._flow.of(node.arg)
-            if Text.INTERNAL in key or Text.LEADING | Text.BUILT in key:
+            if Value.ANY_NAME in key:
                 self._refuse("T5", "builds a subscript that could name Python's internals")
-            elif Text.BUILT in key:
+            elif Value.BUILT in key:
                 self._note("T5", "builds a subscript from pieces")
 
     def _filter(self, node: nodes.Filter, name: str, arguments: list[nodes.Expr]) -> None:
@@ -156,16 +159,17 @@ class _Rules:
             parts = re.split(r"[.,]", str(attribute.value))
             if any(part.startswith("_") or is_internal(part) for part in parts):
                 self._refuse("T4", f"has `{name}` read {quote(attribute.value)}")
-        elif self._flow.of(attribute) & ~Text.BUILT:  # a dot can put any underscore at the start of a name
+        elif self._flow.of(attribute) & (Value.ANY_NAME | Value.PRIVATE | Value.BUILT):
+            # No piece makes joined text safe here, since each dot starts another name.
             self._refuse("T4", f"has `{name}` read a computed attribute that could be private")
         else:
             self._note("T4", f"has `{name}` read a computed attribute")
 
     def _call(self, call: nodes.Call) -> None:
         match called := call.node:
-            case nodes.Name() if called.name in self._flow.macros:
+            case nodes.Name() if called.name in self._flow.bindings.macros:
                 pass
-            case nodes.Name() if called.name in self._flow.variables:
+            case nodes.Name() if called.name in self._flow.bindings.variables:
                 self._refuse("T8", f"calls the variable {quote(called.name)}")
             case nodes.Name(name="range"):
                 if any(abs(_number(bound) or 0) > limits.TEMPLATE_REPEAT for bound in call.args):
@@ -179,7 +183,7 @@ class _Rules:
                     self._plain_formats.add(id(called))
                 if called.attr not in _METHODS:
                     self._refuse("T8", f"calls {quote(called.attr)}, which no string, list or dict has")
-            case nodes.Getitem(node=nodes.Name(name=name)) if self._flow.lists_macros(name):
+            case nodes.Getitem(node=nodes.Name(name=name)) if self._flow.bindings.lists_macros(name):
                 self._note("T8", "calls its own macros through a list")
             case _:
                 self._refuse("T8", "calls the result of an expression")

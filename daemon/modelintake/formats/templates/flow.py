@@ -1,229 +1,243 @@
-"""Follows underscores through a template's variables, to see whether a subscript could spell `__name`.
+"""Follows values through a template's variables, to see what a computed subscript could name.
 
-Order and scope are ignored: a variable may hold anything that is ever assigned to its name.
+A key is allowed if it is a number, a value from the conversation, a whole literal that names nothing
+internal, or joined text with a literal piece that rules such names out. Every operation that is not listed
+here counts as able to make any name. Order and scope are ignored: a variable may hold anything that is
+ever assigned to its name.
 """
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from enum import Flag, auto
 
 from jinja2 import nodes
 
-_INTERNAL = re.compile(
-    r"__.*|mro|(?:gi|cr|ag|tb)_(?:frame|code)|f_(?:globals|builtins|locals|back|code)"
-    r"|co_(?:code|consts)|func_(?:globals|code|closure)|im_(?:func|self|class)",
-    re.DOTALL,
+from modelintake.formats.templates import bindings
+from modelintake.formats.templates.syntax import (
+    CUT,
+    GIVE_NO_TEXT,
+    KEEP_ITEMS,
+    KEEP_TEXT,
+    PICK,
+    PICK_OR_ARGUMENT,
+    could_end_internal,
+    could_start_private,
+    is_internal,
+    literal,
 )
-_CHARACTER_CODE = re.compile(r"%[-#0 +.\d]*c|:[^{}]{0,20}c\}")  # `'%c' % 95` is an underscore
 
-# Filters and methods, by what they do to the text that they are given.
-_GIVE_NO_TEXT = {"length", "count", "int", "float", "abs", "round", "find", "rfind", "index"}
-_GIVE_NO_TEXT |= {"startswith", "endswith"}
-_KEEP_TEXT = {"lower", "upper", "string", "safe", "items", "keys", "values", "dictsort", "copy"}
-_KEEP_ITEMS = {"list", "sort", "unique", "select", "reject", "selectattr", "rejectattr"}
-_PICK_ONE = {"first", "last", "random", "min", "max", "pop"}
-_BUILD = {"join", "format", "format_map", "replace", "reverse"}
-_STORE = {"append", "extend", "insert", "update", "setdefault"}
+# The model's own files set the special tokens, so they are no more to be trusted than its template.
+_SPECIAL_TOKEN = re.compile(r"\w+_token|\w*special_tokens")
+_PUNCTUATION = re.compile(r"[^\w\s]", re.ASCII)
 
 
-class Text(Flag):
-    """What a value could be."""
+class Value(Flag):
+    """What an expression could give. A container also has the flags of its keys and items."""
 
-    PLAIN = 0
-    BUILT = auto()  # put together from pieces
-    LEADING = auto()  # starts with an underscore
-    INSIDE = auto()  # a string with an underscore somewhere
-    BOXED = auto()  # a list or a dict that holds such a string
-    INTERNAL = auto()  # a name of Python's internals, whole
-
-
-def is_internal(name: str) -> bool:
-    return bool(_INTERNAL.fullmatch(name))
+    PLAIN = 0  # a number, or something from the conversation
+    TEXT = auto()  # a string that the template supplied
+    BOXED = auto()  # a container that holds such a string
+    BUILT = auto()  # joined from pieces, one of which rules out an internal name
+    PRIVATE = auto()  # a literal with a dotted part that starts with an underscore
+    ANY_NAME = auto()  # text that could be an internal name
+    DICT = auto()  # a dict that the template made, whose items can be called like methods
+    NAMESPACE = auto()  # likewise; its members are followed one by one
 
 
-def literal(node: nodes.Node) -> str | None:
-    return node.value if isinstance(node, nodes.Const) and isinstance(node.value, str) else None
-
-
-def walk(tree: nodes.Node) -> Iterator[nodes.Node]:
-    """Each node before its children."""
-    waiting = [tree]
-    while waiting:
-        node = waiting.pop()
-        yield node
-        waiting += reversed(list(node.iter_child_nodes()))
-
-
-def _variable(node: nodes.Node) -> str | None:
-    """The name under which we track it. A namespace's members are tracked one by one, as `.member`."""
-    if isinstance(node, nodes.NSRef | nodes.Getattr):
-        return f".{node.attr}"
-    if isinstance(node, nodes.Getitem) and literal(node.arg) is not None:
-        return f".{literal(node.arg)}"
-    return node.name if isinstance(node, nodes.Name) else None
+_UNKNOWN = Value.TEXT | Value.ANY_NAME
+_BUILT = Value.TEXT | Value.BUILT
 
 
 class Flow:
     def __init__(self, tree: nodes.Template) -> None:
-        everything = list(walk(tree))
-        self.macros = {node.name: node for node in everything if isinstance(node, nodes.Macro)}
-        self.variables = {n.name for n in everything if isinstance(n, nodes.Name) and n.ctx != "load"}
-        self._sources: dict[str, list[nodes.Node]] = defaultdict(list)
-        self._held: dict[str | None, Text] = defaultdict(lambda: Text.PLAIN)
-        for node in everything:
-            for target, source in self._assignments(node):
-                for each in walk(target) if isinstance(target, nodes.Tuple) else [target]:
-                    if name := _variable(each):
-                        self._sources[name].append(source)
+        self.bindings = bindings.Bindings(tree)
+        self._held: dict[str, Value] = defaultdict(lambda: Value.PLAIN)
+        self._read: set[str] = set()
         self._settle()
 
-    def lists_macros(self, name: str) -> bool:
-        sources = self._sources.get(name, [])
-        return bool(sources) and all(
-            isinstance(source, nodes.List | nodes.Tuple)
-            and all(isinstance(item, nodes.Name) and item.name in self.macros for item in source.items)
-            for source in sources
-        )
-
-    def _assignments(self, node: nodes.Node) -> Iterator[tuple[nodes.Node, nodes.Node]]:
-        match node:
-            case nodes.Assign(target=nodes.Tuple()):
-                yield node.target, _item_of(node.node)
-            case nodes.Assign():
-                yield node.target, node.node
-            case nodes.AssignBlock():
-                yield node.target, node
-            case nodes.For():
-                yield node.target, _item_of(node.iter)
-            case nodes.With():
-                yield from zip(node.targets, node.values, strict=True)
-            case nodes.Macro():
-                yield from zip(reversed(node.args), reversed(node.defaults), strict=False)
-                yield nodes.Name(f"{node.name}()", "store"), nodes.Scope(node.body)
-            case nodes.Call(node=nodes.Name(name="namespace" | "dict")):
-                yield from ((nodes.NSRef("", given.key), given.value) for given in node.kwargs)
-            case nodes.Call(node=nodes.Name(name=name)) if name in self.macros:
-                yield from zip(self.macros[name].args, node.args, strict=False)
-                yield from ((nodes.Name(given.key, "store"), given.value) for given in node.kwargs)
-            case nodes.Call(node=nodes.Getattr(node=owner, attr=method)) if method in _STORE:
-                yield owner, nodes.List(node.args)
-
     def _settle(self) -> None:
-        assignments = [(name, source) for name, sources in self._sources.items() for source in sources]
-        readers = defaultdict(list)
-        for number, (_, source) in enumerate(assignments):
-            for read in {_variable(node) for node in walk(source)}:
-                readers[read].append(number)
+        assignments = [(name, each) for name, sources in self.bindings.sources.items() for each in sources]
+        readers = defaultdict(set)
         waiting, queued = deque(range(len(assignments))), set(range(len(assignments)))
         while waiting:
             queued.remove(number := waiting.popleft())
             name, source = assignments[number]
-            if (found := self.of(source)) not in self._held[name]:
+            self._read.clear()
+            found = self.of(source)
+            for read in self._read:
+                readers[read].add(number)
+            if found not in self._held[name]:
                 self._held[name] |= found
-                again = [reader for reader in readers[name.removesuffix("()")] if reader not in queued]
-                waiting += again
-                queued.update(again)
+                waiting += sorted(readers[name] - queued)
+                queued |= readers[name]
 
-    def of(self, node: nodes.Node | None) -> Text:
+    def _variable(self, name: str) -> Value:
+        self._read.add(name)
+        return self._held[name]
+
+    def of(self, node: nodes.Node | None) -> Value:
         match node:
-            case nodes.Const(value=str(value)) | nodes.TemplateData(data=value):
-                return _spelled(value)
+            case nodes.Const(value=str(text)) | nodes.TemplateData(data=text):
+                return _spelled(text)
+            case None | nodes.Const() | nodes.Compare() | nodes.Test() | nodes.UnaryExpr():
+                return Value.PLAIN
+            case nodes.Div() | nodes.FloorDiv() | nodes.Pow():
+                return Value.PLAIN
             case nodes.Name():
-                return self._held[node.name]
+                return self._name(node.name)
             case nodes.Getitem(arg=nodes.Slice()):
-                return _rearranged(self.of(node.node))
-            case nodes.Getitem() if literal(node.arg) is None:
-                return _picked(self.of(node.node))
-            case nodes.Getitem() | nodes.Getattr():
-                return _unboxed(self.of(node.node) & ~Text.INSIDE) | self._held[_variable(node)]
+                return _reshaped(self.of(node.node))
+            case nodes.Getitem():
+                return self._member(node.node, literal(node.arg))
+            case nodes.Getattr():
+                return self._member(node.node, node.attr)
             case nodes.Concat():
-                return self._joined(node.nodes) | Text.BUILT
+                return self._joined(node.nodes, self._any(node.nodes[:-1]))
+            case nodes.AssignBlock(filter=None, body=[nodes.Output(nodes=pieces)]):
+                return self._joined(pieces, self._any(pieces[:-1]))
             case nodes.Add():
-                return self._joined([node.left, node.right])
+                return self._added(_terms(node))
+            case nodes.Sub():  # the keys of a dict can be subtracted from
+                return self.of(node.left) & ~Value.TEXT
             case nodes.Mul():
-                return self._joined([node.left, node.right]) | self.of(node.right)
+                return _reshaped(self._any([node.left, node.right]))
             case nodes.Mod():
-                built = Text.PLAIN if literal(node.left) is None else Text.BUILT
-                return _rearranged(self._any([node.left, node.right])) | built
+                return _formatted(node.left) if self._any([node.left, node.right]) else Value.PLAIN
             case nodes.CondExpr():
                 return self.of(node.expr1) | self.of(node.expr2)
-            case nodes.List() | nodes.Tuple() | nodes.Dict():
-                return _boxed(self._any(node.iter_child_nodes()))
+            case nodes.And() | nodes.Or() | nodes.Pair():
+                return self._any(node.iter_child_nodes())
+            case nodes.Keyword():
+                return _spelled(node.key) | self.of(node.value)
+            case nodes.List() | nodes.Tuple():
+                return _boxed(self._any(node.items))
+            case nodes.Dict():
+                return _boxed(self._any(node.items)) | Value.DICT
             case nodes.Filter():
-                return self._applied(node.name, node.node, node)
-            case nodes.Call(node=nodes.Getattr() as method):
-                return self._applied(method.attr, method.node, node)
-            case nodes.Call(node=nodes.Name(name=name)):
-                given = _boxed(self._any(node.iter_child_nodes(exclude=("node",))))
-                return self._held[f"{name}()"] | (given if name == "dict" or node.args else Text.PLAIN)
-            case nodes.AssignBlock() | nodes.Scope():
-                outputs = [n for part in node.body for n in walk(part) if isinstance(n, nodes.Output)]
-                written = self._any(piece for output in outputs for piece in output.nodes) | Text.BUILT
-                filtered = isinstance(node, nodes.AssignBlock) and node.filter
-                return _rearranged(written | self.of(filtered)) if filtered else written
-            case None | nodes.Compare() | nodes.Test() | nodes.Not() | nodes.Sub():
-                return Text.PLAIN
-        return self._any(node.iter_child_nodes())
+                return self._filtered(node)
+            case nodes.Call():
+                return self._called(node)
+        return _UNKNOWN
 
-    def _any(self, parts: Iterable[nodes.Node]) -> Text:
-        found = Text.PLAIN
+    def _any(self, parts: Iterable[nodes.Node | None]) -> Value:
+        found = Value.PLAIN
         for part in parts:
             found |= self.of(part)
         return found
 
-    def _joined(self, pieces: list[nodes.Expr]) -> Text:
-        found, spelled = self._any(pieces), [literal(piece) for piece in pieces]
-        if found or spelled != [None] * len(pieces):  # else it may be a sum of numbers
-            found |= Text.BUILT | _spelled("".join(filter(None, spelled))) & Text.INTERNAL
-        # Whatever follows a literal's first letter cannot come first.
-        return found & ~Text.LEADING if spelled[0] and not spelled[0].startswith("_") else found
+    def _name(self, name: str) -> Value:
+        found = self._variable(name) | self._variable(bindings.stored_in(name))
+        if name in self.bindings.macros or name == "caller" or _SPECIAL_TOKEN.fullmatch(name):
+            return found | _UNKNOWN  # a macro gives away its own name and those of its parameters
+        return found | Value.NAMESPACE if name == "loop" else found
 
-    def _applied(self, name: str, subject: nodes.Node | None, call: nodes.Filter | nodes.Call) -> Text:
-        if name in _GIVE_NO_TEXT:
-            return Text.PLAIN
-        found, given = self.of(subject), list(call.iter_child_nodes(exclude=("node",)))
-        if name in _KEEP_TEXT or (name in ("trim", "strip") and not given):
-            return found
-        if name in _KEEP_ITEMS:  # a string's items are its characters
-            return _boxed(_picked(found))
-        if name in _PICK_ONE:
-            return _picked(found)
-        if name in ("default", "d"):
-            return found | self._any(given)
-        if name == "get":
-            return _unboxed(found) | self._any(given[1:])
-        if name == "map" and not call.args:
-            return found | _boxed(self._any(k.value for k in call.kwargs if k.key != "attribute"))
-        if name in ("split", "rsplit", "trim", "strip", "lstrip", "rstrip"):  # arguments are taken out
-            return _rearranged(found)
-        return _rearranged(found | self._any(given)) | (Text.BUILT if name in _BUILD else Text.PLAIN)
+    def _member(self, owner: nodes.Node, name: str | None) -> Value:
+        if name is not None and self.bindings.is_namespace(owner):
+            return self._name(f".{name}")
+        return self._picked(self.of(owner))
+
+    def _picked(self, found: Value) -> Value:
+        """An item, a member or a character. One character names nothing until it is joined to others."""
+        if Value.NAMESPACE in found:
+            found |= self._name(bindings.ANY_MEMBER)
+        return found | Value.TEXT if Value.BOXED in found else found
+
+    def _added(self, terms: Sequence[nodes.Node]) -> Value:
+        """A sum of numbers, of lists or of strings."""
+        leading = self._any(terms[:-1])
+        found = leading | self.of(terms[-1])
+        is_list = any(isinstance(term, nodes.List | nodes.Tuple) for term in terms)
+        return self._joined(terms, leading) if Value.TEXT in found and not is_list else found
+
+    def _joined(self, pieces: Sequence[nodes.Node], leading: Value) -> Value:
+        """`leading` is what all but the last piece could give."""
+        spelled = [literal(piece) for piece in pieces]
+        if None not in spelled:
+            return _spelled("".join(filter(None, spelled))) | Value.BUILT
+        if not could_start_private(spelled[0] or "") or any(map(_PUNCTUATION.search, filter(None, spelled))):
+            return _BUILT
+        if could_end_internal(spelled[-1] or "") or leading:
+            return _UNKNOWN
+        return _BUILT
+
+    def _filtered(self, call: nodes.Filter) -> Value:
+        name, arguments = call.name, bindings.arguments(call)
+        if name == "format":
+            return _formatted(call.node)
+        found = self.of(call.node)
+        if name != "map":
+            # These turn any object into its `repr`, which is text that the template chose.
+            return self._applied(name, found, arguments) | (Value.TEXT if name in KEEP_TEXT else Value.PLAIN)
+        item = self._picked(found)
+        if not call.args:
+            return _boxed(item | self._any(k.value for k in call.kwargs if k.key != "attribute"))
+        inner = literal(call.args[0]) or ""
+        item = self._applied(inner, item, arguments[1:])
+        return _boxed(item | Value.TEXT if inner in KEEP_TEXT else item)
+
+    def _called(self, call: nodes.Call) -> Value:
+        arguments = bindings.arguments(call)
+        match called := call.node:
+            case nodes.Name() if called.name in self.bindings.macros:
+                return _UNKNOWN
+            case nodes.Name(name="range"):
+                return Value.PLAIN
+            case nodes.Name(name="dict"):
+                return _boxed(self._any(arguments)) | Value.DICT
+            case nodes.Name(name="namespace"):
+                return self._any([*call.args, call.dyn_args, call.dyn_kwargs]) | Value.NAMESPACE
+            case nodes.Getattr(attr="format"):
+                return _formatted(called.node)
+            case nodes.Getattr():
+                found = self.of(called.node)
+                if Value.NAMESPACE in found or (Value.DICT in found and not hasattr(dict, called.attr)):
+                    return found | _UNKNOWN
+                return self._applied(called.attr, found, arguments)
+        return _UNKNOWN
+
+    def _applied(self, name: str, subject: Value, arguments: list[nodes.Node]) -> Value:
+        """The result of a filter or a method."""
+        if name in GIVE_NO_TEXT:
+            return Value.PLAIN
+        if name in KEEP_TEXT and not arguments:
+            return subject
+        if name in KEEP_ITEMS:
+            return _boxed(subject)
+        if name in PICK:
+            return self._picked(subject)
+        if name in PICK_OR_ARGUMENT:
+            return self._picked(subject) | self._any(arguments[1:] if name in ("get", "pop") else arguments)
+        if name in CUT:
+            return _reshaped(subject)
+        if name == "replace" and not subject and len(arguments) > 1:
+            put_in = literal(arguments[1])
+            if put_in is not None and "_" not in put_in and not is_internal(put_in.strip().casefold()):
+                return _BUILT
+        return subject | _boxed(self._any(arguments)) | _UNKNOWN
 
 
-def _item_of(sequence: nodes.Node) -> nodes.Node:
-    return nodes.Getitem(sequence, nodes.Const(0), "load")
+def _terms(node: nodes.Node) -> list[nodes.Node]:
+    return [*_terms(node.left), *_terms(node.right)] if isinstance(node, nodes.Add) else [node]
 
 
-def _spelled(value: str) -> Text:
-    found = Text.INSIDE if "_" in value or _CHARACTER_CODE.search(value) else Text.PLAIN
-    if value.lstrip().startswith("_"):
-        found |= Text.LEADING
-    return found | Text.INTERNAL if is_internal(value) else found
+def _spelled(text: str) -> Value:
+    """A literal, allowing for a later change of case or loss of white space."""
+    parts = re.split(r"[.,]", text.strip().casefold())
+    if any(map(is_internal, parts)):
+        return _UNKNOWN
+    return Value.TEXT | Value.PRIVATE if any(part.startswith("_") for part in parts) else Value.TEXT
 
 
-def _rearranged(found: Text) -> Text:
-    """Cutting, reversing or replacing can bring any underscore to the front."""
-    return found | Text.LEADING | Text.BUILT if found & (Text.INSIDE | Text.BOXED) else found
+def _formatted(pattern: nodes.Node | None) -> Value:
+    start = re.split(r"[%{]", literal(pattern) or "")[0]
+    return _UNKNOWN if could_start_private(start) else _BUILT
 
 
-def _picked(found: Text) -> Text:
-    """One item of a list, or one character of a string."""
-    return _rearranged(found) if Text.INSIDE in found else _unboxed(found)
+def _reshaped(found: Value) -> Value:
+    """Cutting, reversing or repeating keeps a list's items whole, and makes new text out of a string."""
+    return found | Value.ANY_NAME if Value.TEXT in found else found
 
 
-def _boxed(found: Text) -> Text:
-    return found & ~Text.INSIDE | Text.BOXED if Text.INSIDE in found else found
-
-
-def _unboxed(found: Text) -> Text:
-    return found | Text.INSIDE if Text.BOXED in found else found
+def _boxed(found: Value) -> Value:
+    return found & ~Value.TEXT | Value.BOXED if Value.TEXT in found else found
