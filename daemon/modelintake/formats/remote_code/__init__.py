@@ -7,10 +7,10 @@ from typing import Any
 from modelintake.core import filenames
 from modelintake.formats import jsonfile
 from modelintake.formats.contents import Contents
-from modelintake.formats.remote_code import library_rules, transformers_rules
+from modelintake.formats.remote_code import library_rules, tokenizer_rules, transformers_rules
 from modelintake.formats.remote_code.setting import Route, Rule, Setting, strings
 
-_TABLES = (*transformers_rules.RULES, *library_rules.RULES)
+_TABLES = (*transformers_rules.RULES, *library_rules.RULES, *tokenizer_rules.RULES)
 _VOCABULARY_FILE = re.compile(r"(?!.*config).*(?:vocab|added_tokens).*")
 _REMOVE = (
     "To drop this setting, run `modelintake retry ID --strip-code` here, "

@@ -9,7 +9,6 @@ from modelintake.formats.report import quote
 
 ANY = r".*"
 CONFIG = r"config\.json|.*config\..+\.json"  # `configuration_files` can swap in `config.4.0.json`
-_TOKENIZER_CONFIG = r".*tokenizer_config\.json"
 _NEEDS_OTHER_FORMATS = {
     "qwen2_5_omni": "is Qwen2.5-Omni, whose loader always unpickles `spk_dict.pt`",
     "bark": "is Bark, whose loader fetches and reads NumPy voice files",
@@ -70,19 +69,6 @@ def _own_files(setting: Setting) -> Route | None:
     return None
 
 
-def _tokenizer_file(setting: Setting) -> Route | None:
-    if setting.key == "special_tokens_map_file" or not (route := _own_files(setting)):
-        return None
-    return Route("irregular", route.effect) if setting.key == "tokenizer_file" else route
-
-
-def _init_inputs(setting: Setting) -> Route | None:
-    path_like = (name for name in strings(setting.value) if re.search(r"[/\\]|\.\w+$|^\.\.", name))
-    if outside := [name for name in path_like if not setting.is_safe(name)]:
-        return Route("unsafe-path", f"names {quote(outside[0])}, which is not a file of this model", True)
-    return None
-
-
 def _backbone(setting: Setting) -> Route | None:
     if not isinstance(setting.value, str) or not re.search("[/:]", setting.value):
         return None
@@ -118,12 +104,6 @@ def _retrieval_index(setting: Setting) -> Route | None:
     is_config = not setting.parents and re.fullmatch(CONFIG, filenames.base_name(setting.file))
     if (is_config or setting.owner.get("model_type") == "rag") and setting.value is not None:
         return Route("remote-code", f"names {setting.shown}, an index that the loader unpickles", True)
-    return None
-
-
-def _native_options(setting: Setting) -> Route | None:
-    if any("/" in option or "\\" in option for option in strings(setting.value)):
-        return Route("external-dependency", f"gives a native tokenizer a path: {setting.shown}")
     return None
 
 
@@ -163,9 +143,6 @@ RULES: tuple[tuple[str, str, Rule], ...] = (
     (ANY, "chat_template_type|tool_parser_type", _module_name),
     (r"generation_config\.json", "penalty_alpha|dola_layers|num_beam_groups", _generation_mode),
     (r"generation_config\.json", "constraints|force_words_ids", _generation_mode),
-    (_TOKENIZER_CONFIG, r"\w*_file", _tokenizer_file),
-    (_TOKENIZER_CONFIG, "init_inputs", _init_inputs),
-    (_TOKENIZER_CONFIG, "mecab_kwargs|sudachi_kwargs", _native_options),
     (CONFIG, "backbone", _backbone),
     (CONFIG, "architecture", _timm_name),
     (CONFIG, r"checkpoint_path|pretrained\w*", _timm_arguments),
