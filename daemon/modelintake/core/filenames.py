@@ -168,6 +168,11 @@ def is_document_name(path: str) -> bool:
     return bool(_DOCUMENT.fullmatch(name))
 
 
+def is_card(path: str) -> bool:
+    """The model card, at the top of a model."""
+    return path.lower() == "readme.md"
+
+
 def is_sentencepiece_name(path: str) -> bool:
     return bool(_SENTENCEPIECE.fullmatch(base_name(path)))
 

@@ -8,6 +8,8 @@ from modelintake.core.kinds import Kind
 from modelintake.formats.layout import over_limit
 from modelintake.formats.report import quote
 
+WEB_PAGE = re.compile(rb"\s*<!doctype html", re.IGNORECASE)  # `<html>` alone may be a token
+
 _ZERO_RUN = bytes(64)
 # What the Hub and the stores behind it send in place of a file, and `curl` saves without a word.
 _SERVER_ERROR = re.compile(
@@ -20,14 +22,7 @@ _REDIRECT = re.compile(rb"(?:Found|Temporary Redirect|Moved Permanently)\. Redir
 def check_any(head: bytes, size: int) -> Kind:
     """Refuse what can stand under no accepted name. Gives the file's kind."""
     kind = kinds.sniff(head, size)
-    if kind in kinds.PICKLES:
-        raise Refusal(
-            "pickle",
-            f"Whatever its name says, this is {kind}. Loading it would run code.",
-            fix="Renaming a file does not convert it. Download the model's real safetensors or GGUF files, "
-            "and find out where this one came from.",
-        )
-    if kind in kinds.PROGRAMS - {Kind.SCRIPT}:
+    if kind in kinds.PICKLES | kinds.PROGRAMS - {Kind.SCRIPT}:
         raise misnamed(kind)
     return kind
 
@@ -78,6 +73,13 @@ def check_tail(data: bytes) -> None:
 
 
 def misnamed(kind: Kind) -> Refusal:
+    if kind in kinds.PICKLES:
+        return Refusal(
+            "pickle",
+            f"Whatever its name says, this is {kind}. Loading it would run code.",
+            fix="Renaming a file does not convert it. Download the model's real safetensors or GGUF files, "
+            "and find out where this one came from.",
+        )
     if kind is Kind.EMPTY:
         return Refusal("incomplete", "The file is empty.")
     if kind is Kind.HTML:

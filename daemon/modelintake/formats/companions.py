@@ -7,11 +7,10 @@ from typing import Any
 from modelintake.core import filenames, limits
 from modelintake.core.errors import Refusal
 from modelintake.core.kinds import Kind
-from modelintake.formats import bad_downloads, jsonfile, ollama, remote_code
+from modelintake.formats import bad_downloads, jsonfile, ollama, pickles, remote_code
 from modelintake.formats.contents import Contents
 
 _TRAINING_RECORD = re.compile(r"(?:.*_)?(?:results|metrics|predictions|trainer_state)\.json")
-_WEB_PAGE = re.compile(rb"\s*<!doctype html", re.IGNORECASE)  # `<html>` alone may be a token
 _NOT_TIKTOKEN = re.compile(rb"^(?!(?:[A-Za-z0-9+/=]+ \d+)?\r?$)", re.MULTILINE)
 _VARINT, _BYTES = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
@@ -21,7 +20,7 @@ _PIECE_FIELDS = {(1, _BYTES), (2, 5), (3, _VARINT)}  # text, score, type
 def check(contents: Contents, path: str) -> Any:
     """A file that a loader reads. Gives a JSON file's document, and None for any other."""
     head, size, name = contents.head(path), contents.files[path].size, filenames.base_name(path)
-    kind = bad_downloads.check_any(head, size)
+    kind = _check_kind(contents, path, head, size)
     try:
         bad_downloads.check_download(head, size)
         document = _read(contents, path, name)
@@ -39,7 +38,7 @@ def check(contents: Contents, path: str) -> Any:
 def check_document(contents: Contents, path: str) -> None:
     """No loader needs a card or a licence, so one that is merely unreadable refuses nothing."""
     head, size = contents.head(path), contents.files[path].size
-    if (kind := bad_downloads.check_any(head, size)) is Kind.SCRIPT:
+    if (kind := _check_kind(contents, path, head, size)) is Kind.SCRIPT:
         raise bad_downloads.misnamed(kind)
     try:
         bad_downloads.check_download(head, size)
@@ -47,6 +46,15 @@ def check_document(contents: Contents, path: str) -> None:
             raise Refusal("malformed", "It is not text.")
     except Refusal as refusal:
         contents.leave_out(path, f"This document is not installed. {refusal}")
+
+
+def _check_kind(contents: Contents, path: str, head: bytes, size: int) -> Kind:
+    """Refuse a program, or a pickle of any protocol. Gives the file's kind."""
+    kind = bad_downloads.check_any(head, size)
+    with contents.open(path) as file:
+        if pickles.is_pickle(file):
+            raise bad_downloads.misnamed(Kind.PICKLE)
+    return kind
 
 
 def _read(contents: Contents, path: str, name: str) -> Any:
@@ -58,7 +66,7 @@ def _read(contents: Contents, path: str, name: str) -> Any:
         return parse(contents.read(path, limits.JSON_BYTES), contents.report(path))
     data = contents.read(path, limits.TEXT_BYTES)
     bad_downloads.check_tail(data)
-    if _WEB_PAGE.match(data):
+    if bad_downloads.WEB_PAGE.match(data):
         raise bad_downloads.misnamed(Kind.HTML)
     if name.endswith(".jinja"):
         contents.check_template(path, "The chat template", data)

@@ -100,16 +100,18 @@ def _check_values(contents: Contents, request: InspectRequest) -> None:
 
 def _with_card(contents: Contents, found: Inspection) -> Inspection:
     """Every stated licence counts, so a card can narrow what the weights allow and never widen it."""
-    for path in contents.paths(Use.DOCUMENT):
-        if path.lower() != "readme.md":
-            continue
-        with contents.open(path) as file:
-            said = card.read(file.read(limits.CARD_HEADER_BYTES))
-        for prior in said.get("prior", ()):
+    for path in sorted(filter(filenames.is_card, contents.files)):  # also one that is not installed
+        if contents.files[path].size > limits.TEXT_BYTES:
+            said = card.Card(problem=f"it is longer than {limits.TEXT_BYTES:,} bytes")
+        else:
+            said = card.read(contents.read(path, limits.TEXT_BYTES))
+        if not found.card or (said.problem and not found.card_problem):
+            found = replace(found, card=path, card_problem=said.problem)
+        for prior in said.priors:
             contents.report(path).add("external-dependency", f"diffusers also loads {quote(prior)}.")
-        if licenses := (*said.get("license", ()), *said.get("license_name", ())):
+        if said.licenses:
             found = replace(
-                found, licenses=found.licenses + licenses, license_file=found.license_file or path
+                found, licenses=found.licenses + said.licenses, license_file=found.license_file or path
             )
     return found
 
