@@ -77,7 +77,7 @@ def test_gpgv_itself_passes_a_key_that_is_not_yet_valid_or_has_expired(
     sign(tiny.gguf(tmp_path / "a.gguf").parent)
     library = signers.run("faketime", "now", "printenv", "LD_PRELOAD").decode().strip()
     monkeypatch.setattr(
-        detached, "_ENVIRONMENT", {"LD_PRELOAD": library, "FAKETIME": f"@{year}-01-01 00:00:00"}
+        detached, "ENVIRONMENT", {"LD_PRELOAD": library, "FAKETIME": f"@{year}-01-01 00:00:00"}
     )
     result = vouch_for(tmp_path, {"a.gguf": "weights"}, trusting(public))
     assert covered(result) == {"a.gguf"} and (year == 2001 or found(result) == {"signature-expired"})

@@ -15,7 +15,7 @@ from modelintake.provenance import checksums
 from modelintake.provenance.match_checksums import Checksums
 from modelintake.provenance.match_signed_list import Comparison
 from modelintake.provenance.staged import StagedCopy, folder_of, name_of, normal, place_of, whole
-from modelintake.signatures import detached, oms
+from modelintake.signatures import detached, gpgv, oms
 from modelintake.signatures.attestation import Attestation, Forged, UnknownSigner, Unreadable
 from modelintake.system.files import decode
 
@@ -140,7 +140,7 @@ class Signatures:
         with self._trying(file, report=concerns or self._is_beside(file, stem)):
             self._admit(file)
             path = self._copy.path(file)
-            for attestation in detached.verify_openpgp(path, None, self._keys, self._scratch, is_text=True):
+            for attestation in gpgv.verify(path, None, self._keys, self._scratch, is_text=True):
                 entries = checksums.read_listing(decode(attestation.content), stem).entries
                 self._compare(file, attestation, entries, folder_of(file))
 
@@ -167,7 +167,7 @@ class Signatures:
                     self._compare(file, attestation, entries, folder_of(file), subject.path)
                 elif len(self._copy.loaded) == 1:
                     self._accept(
-                        file, attestation, Signature(file.path, attestation.key.fingerprint, (subject.path,))
+                        file, attestation, Signature(file.path, attestation.voucher, (subject.path,))
                     )
                 else:
                     message = "it signs one file and not its name, which is too little for a model of several"
@@ -178,7 +178,7 @@ class Signatures:
     ) -> list[Attestation]:
         arguments = self._copy.path(file), self._copy.path(subject), self._keys
         if kind == "openpgp":
-            return detached.verify_openpgp(*arguments, self._scratch, is_text=is_list)
+            return gpgv.verify(*arguments, self._scratch, is_text=is_list)
         if kind == "ssh":
             return [detached.verify_ssh(*arguments, self._scratch)]
         return [detached.verify_minisign(*arguments)]
@@ -200,11 +200,13 @@ class Signatures:
                 continue
             self.findings += result.findings
             self.mismatches |= result.mismatches
-            self._accept(file, attestation, result.signature(file.path, attestation.key.fingerprint))
+            self._accept(file, attestation, result.signature(file.path, attestation.voucher))
             return
 
     def _accept(self, file: StagedFile, attestation: Attestation, signature: Signature) -> None:
         if self._late and attestation.key.state == "revoked":  # which would condemn the model
+            return
+        if signature in self.verified:  # the same key signed twice
             return
         self.verified.append(signature)
         self.used.add(file.path)

@@ -9,9 +9,15 @@ from modelintake.core.evidence import TrustedKey
 class Attestation(NamedTuple):
     """A signature that a key in the trust store made."""
 
-    key: TrustedKey
+    key: TrustedKey  # in the state of the subkey, if one signed
     content: bytes = b""  # what it signs, where that is inside the signature file
     expired: bool = False
+    subkey: str | None = None  # the fingerprint of the OpenPGP subkey that signed
+
+    @property
+    def voucher(self) -> str:
+        """The value for `Signature.key`."""
+        return f"{self.key.fingerprint}/{self.subkey}" if self.subkey else self.key.fingerprint
 
 
 class Unreadable(Exception):

@@ -1,6 +1,5 @@
 """Reading public keys for the trust store, each as its own tool saves it."""
 
-import base64
 import hashlib
 import json
 import re
@@ -16,14 +15,18 @@ from modelintake.core import limits
 from modelintake.core.errors import UsageError
 from modelintake.core.evidence import TrustedKey
 from modelintake.signatures import bundle, certificates, keyless
-from modelintake.signatures.detached import ssh_fingerprint, unarmour
+from modelintake.signatures.packets import OpenPgpKey, unarmour
 from modelintake.system.files import decode, read_bounded
+from modelintake.trust import key_errors, openpgp, ssh
+from modelintake.trust.key_errors import NotAKey
 
 _BLOCK = re.compile(r"-{4,5} ?BEGIN ([A-Z0-9 ]+?) ?-{4,5}(.*?)-{4,5} ?END \1 ?-{4,5}", re.DOTALL)
 _PRIVATE = re.compile(r"PRIVATE KEY|PuTTY-User-Key-File|^untrusted comment:.*secret key\s*^RW\S{130}", re.M)
-_SSH_LINE = re.compile(r"(?:^|\s)((?:sk-)?(?:ssh|ecdsa)-\S+)\s+(AAAA[A-Za-z0-9+/=]+)")
 _MINISIGN_KEY = re.compile(r"^\s*(RW[A-Za-z0-9+/]{54})\s*$", re.MULTILINE)
-_PGP_PRIMARY, _PGP_SECRETS, _PGP_LOCAL_TRUST = 6, (5, 7), 12
+_PGP_BLOCK = "PGP PUBLIC KEY BLOCK"
+_PGP_KEYS = (b"\x94", b"\x95", b"\x98", b"\x99", b"\x9a", b"\xc5", b"\xc6")  # each way to start the packet
+_PGP_SIGNATURES = (b"\x88", b"\x89", b"\x8a", b"\xc2")
+_STATES = ("active", "retired", "revoked")
 
 _KINDS = (
     "a public key from `modelintake keygen` or OpenSSL, a certificate, an exported OpenPGP key, an SSH "
@@ -31,23 +34,29 @@ _KINDS = (
 )
 
 
-class _NotAKey(Exception):
-    """The message completes "FILE ..."."""
-
-
 def read_keys(
-    signer: str, data: bytes, label: str, *, subject: str | None = None, issuer: str | None = None
+    signer: str,
+    data: bytes,
+    label: str,
+    *,
+    subject: str | None = None,
+    issuer: str | None = None,
+    known: Sequence[TrustedKey] = (),
 ) -> list[TrustedKey]:
-    """Every key in a file. `subject` narrows a certificate, or with `issuer` names a keyless identity."""
+    """Every key in a file, as revoked if the file revokes it. Raises UsageError, which names `label`.
+
+    `subject` narrows a certificate, or with `issuer` names a keyless identity. A bare OpenPGP revocation
+    certificate gives the key in `known` that it revokes, under the signer that the key has there.
+    """
     try:
-        keys = list(_read(signer, data, subject, issuer))
+        keys = list(_read(signer, data, subject, issuer, known))
         if not keys:
-            raise _NotAKey(f"holds no key. It must be {_KINDS}")
+            raise NotAKey(f"holds no key. It must be {_KINDS}")
         if subject and any(key.kind not in ("certificate", "keyless") for key in keys):
-            raise _NotAKey("is a plain key, and only a certificate or a trusted root takes a subject")
+            raise NotAKey("is a plain key, and only a certificate or a trusted root takes a subject")
         if issuer and keys[0].kind != "keyless":
-            raise _NotAKey("is not a Sigstore trusted root, so it takes no --issuer")
-    except _NotAKey as error:
+            raise NotAKey("is not a Sigstore trusted root, so it takes no --issuer")
+    except NotAKey as error:
         raise UsageError(f"{label} {error}.") from None
     except (IndexError, *certificates.DAMAGE) as error:
         raise UsageError(f"{label} is damaged or cut short. Export the public key again.") from error
@@ -62,79 +71,92 @@ def read_key_file(
     issuer: str | None = None,
     known: Sequence[TrustedKey] = (),
 ) -> list[TrustedKey]:
+    """`read_keys` on the content of a file."""
     data = read_bounded(path, limits.KEY_FILE_BYTES)
-    return read_keys(signer, data, str(path), subject=subject, issuer=issuer)
+    return read_keys(signer, data, str(path), subject=subject, issuer=issuer, known=known)
 
 
 def with_own_revocations(key: TrustedKey) -> TrustedKey:
-    """The key with every revocation in its material applied.
+    """The key with every revocation in its material applied. Raises ValueError if that is damaged.
 
-    Call it on each key of a format 1 store, and on each key that a trust update carries.
+    The first release did not read revocations, so each key that it stored or packed needs this.
     """
-    return key
+    return openpgp.with_own_revocations(key) if key.kind == "openpgp" else key
 
 
 def merged(known: TrustedKey, new: TrustedKey) -> TrustedKey:
-    """What the store holds after a key is added again. No revocation is lost."""
-    state = max(known.state, new.state, key=("active", "retired", "revoked").index)
-    return replace(new, signer=known.signer, state=state)
+    """What the store holds after a key is added again.
+
+    It keeps its signer and every revocation, and its state only moves towards revoked. An OpenPGP key has
+    the packets of both, and an SSH key has the new options.
+    """
+    key = openpgp.merged(known, new) if known.kind == new.kind == "openpgp" else new
+    state = max(known.state, new.state, key.state, key=_STATES.index)
+    return replace(key, signer=known.signer, state=state)
 
 
 def remarks(key: TrustedKey) -> list[str]:
     """Sentences about a key for whoever adds it."""
-    return []
+    if key.kind == "openpgp":
+        return openpgp.remarks(key)
+    return ssh.remarks(key) if key.kind == "ssh" else []
 
 
 def check_carried(key: TrustedKey) -> None:
-    """Raise ValueError or UsageError unless the key matches its fingerprint.
+    """Raise ValueError or UsageError unless a key from a trust update matches its fingerprint.
 
-    The caller checks the signer's name.
+    Otherwise a revoked key could come back under another one. The caller checks the signer's name.
     """
-    data = base64.b64decode(key.material) if key.kind == "openpgp" else key.material.encode()
-    subject = None if key.kind == "ssh" else key.subject
-    read = read_keys(key.signer, data, "a key in it", subject=subject, issuer=key.issuer)
-    if [replace(item, state=key.state, subject=key.subject) for item in read] != [key]:
+    if key.kind == "openpgp":
+        fingerprint = OpenPgpKey.stored(key.material).fingerprint
+        read = [TrustedKey(key.signer, key.kind, fingerprint, key.material, key.state)]
+        bare = replace(key, revoked_subkeys=(), retired_subkeys=())
+    else:
+        bare = replace(key, subject=None, options=()) if key.kind == "ssh" else key
+        data = key.material.encode()
+        read = read_keys(key.signer, data, "a key in it", subject=bare.subject, issuer=key.issuer)
+        read = [replace(item, state=key.state, subject=bare.subject) for item in read]
+    if read != [bare]:
         raise ValueError("a key in it does not match its fingerprint")
 
 
-def _private() -> _NotAKey:
-    return _NotAKey(
-        "holds a private key, which must stay on the workstation. Add its public half (NAME.pub, or "
-        "`gpg --export`), and if this copy came by stick, wipe it"
-    )
-
-
-def _read(signer: str, data: bytes, subject: str | None, issuer: str | None) -> Iterator[TrustedKey]:
+def _read(
+    signer: str, data: bytes, subject: str | None, issuer: str | None, known: Sequence[TrustedKey]
+) -> Iterator[TrustedKey]:
     text = decode(data)
     if _PRIVATE.search(text):
-        raise _private()
+        raise key_errors.private_key()
     if data.startswith(b"\x30") and not text.isprintable() and b"BEGIN" not in data and b"AAAA" not in data:
         yield _from_der(signer, data, subject)
-    elif data[:1] in (b"\x94", b"\x95", b"\x98", b"\x99", b"\xc5", b"\xc6"):
-        yield from _openpgp(signer, data)
+    elif data.startswith(_PGP_KEYS) or (data.startswith(_PGP_SIGNATURES) and b"\0" in data):
+        yield from openpgp.read(signer, [data], known)
     elif text.lstrip().startswith("{"):
         yield _keyless(signer, text, subject, issuer)
+    elif f"\n:-----BEGIN {_PGP_BLOCK}" in f"\n{text}":
+        raise NotAKey(
+            "is the spare revocation certificate that gpg makes with each key, and a colon guards it against "
+            "use by accident. To revoke the key for good, remove the colon before -----BEGIN and add it again"
+        )
     elif blocks := _BLOCK.findall(text):
+        yield from openpgp.read(signer, [unarmour(b) for title, b in blocks if title == _PGP_BLOCK], known)
         for title, body in blocks:
             yield from _from_block(signer, title, body, subject)
     elif "BEGIN " in text:
         raise ValueError("no end marker")
     else:
         yield from (TrustedKey(signer, "minisign", line, line) for line in _MINISIGN_KEY.findall(text))
-        yield from _ssh_lines(signer, text)
+        yield from ssh.read(signer, text)
 
 
 def _from_block(signer: str, title: str, body: str, subject: str | None) -> Iterator[TrustedKey]:
-    if title == "PGP PUBLIC KEY BLOCK":
-        yield from _openpgp(signer, unarmour(body))
-    elif title == "SSH2 PUBLIC KEY":
-        yield _ssh(signer, unarmour(body), None)
+    if title == "SSH2 PUBLIC KEY":
+        yield ssh.key(signer, unarmour(body))
     elif title == "PUBLIC KEY":
         yield _plain(signer, serialization.load_der_public_key(unarmour(body)))
     elif title == "CERTIFICATE":
         yield _certificate(signer, x509.load_der_x509_certificate(unarmour(body)), subject)
     elif "SIGNATURE" in title:
-        raise _NotAKey("is a signature. Add the key that made it")
+        raise key_errors.signature()
 
 
 def _from_der(signer: str, data: bytes, subject: str | None) -> TrustedKey:
@@ -149,13 +171,13 @@ def _from_der(signer: str, data: bytes, subject: str | None) -> TrustedKey:
     try:
         serialization.load_der_private_key(data, None)
     except TypeError:  # it needs a passphrase
-        raise _private() from None
-    raise _private()
+        raise key_errors.private_key() from None
+    raise key_errors.private_key()
 
 
 def _plain(signer: str, key: object) -> TrustedKey:
     if not isinstance(key, ec.EllipticCurvePublicKey) or key.curve.name not in bundle.HASHES:
-        raise _NotAKey(
+        raise NotAKey(
             "is not a P-256, P-384 or P-521 key, as model signatures need. Use `modelintake keygen`"
         )
     return TrustedKey(signer, "key", bundle.fingerprint(key), bundle.public_pem(key).decode())
@@ -169,7 +191,7 @@ def _certificate(signer: str, certificate: x509.Certificate, subject: str | None
             tight = re.sub(r"\s*(=|(?<!\\),)\s*", r"\1", subject.strip().removeprefix("subject="))
             name = x509.Name.from_rfc4514_string(tight)
         except ValueError:
-            raise _NotAKey("needs a subject such as 'CN=Model Signing,O=Acme,C=US'") from None
+            raise NotAKey("needs a subject such as 'CN=Model Signing,O=Acme,C=US'") from None
         subject = name.rfc4514_string()
         parts = sorted(part.rfc4514_string() for part in name)
         fingerprint = hashlib.sha256(json.dumps([fingerprint, parts]).encode()).hexdigest()
@@ -180,68 +202,10 @@ def _certificate(signer: str, certificate: x509.Certificate, subject: str | None
 def _keyless(signer: str, text: str, subject: str | None, issuer: str | None) -> TrustedKey:
     root = json.loads(text)
     if "dsseEnvelope" in root:
-        raise _NotAKey("is a signature. Add the key that made it")
+        raise key_errors.signature()
     if "trustedroot" not in str(root.get("mediaType")) or not root.get("certificateAuthorities"):
-        raise _NotAKey(f"holds no key. It must be {_KINDS}")
+        raise NotAKey(f"holds no key. It must be {_KINDS}")
     if not subject or not issuer:
-        raise _NotAKey(
-            "is a Sigstore trusted root, under which anyone can sign. Give --identity and --issuer"
-        )
+        raise NotAKey("is a Sigstore trusted root, under which anyone can sign. Give --identity and --issuer")
     fingerprint = keyless.Identity(subject, issuer).fingerprint
     return TrustedKey(signer, "keyless", fingerprint, json.dumps(root), subject=subject, issuer=issuer)
-
-
-def _ssh_lines(signer: str, text: str) -> Iterator[TrustedKey]:
-    """A `.pub` file, or lines of `allowed_signers`."""
-    for line in text.splitlines():
-        if not line.lstrip().startswith("#") and (found := _SSH_LINE.search(line)):
-            options = line[: found.start()]
-            if "cert-authority" in options or "-cert-" in found[1]:
-                raise _NotAKey("is for SSH certificates, which are not supported. Add the signer's own key")
-            namespaces = re.search(r'namespaces="([^"]+)"', options)
-            yield _ssh(signer, base64.b64decode(found[2]), namespaces[1] if namespaces else None)
-
-
-def _ssh(signer: str, blob: bytes, namespaces: str | None) -> TrustedKey:
-    kind = blob[4 : 4 + int.from_bytes(blob[:4])].decode()
-    material = f"{kind} {base64.b64encode(blob).decode()}"
-    serialization.load_ssh_public_key(material.encode())
-    return TrustedKey(signer, "ssh", ssh_fingerprint(blob), material, subject=namespaces)
-
-
-def _openpgp(signer: str, data: bytes) -> Iterator[TrustedKey]:
-    """One entry for each primary key, with the packets that follow it. gpgv does the rest."""
-    found: list[tuple[str, list[bytes]]] = []
-    for tag, packet, body in _packets(data):
-        if tag in _PGP_SECRETS:
-            raise _private()
-        if tag == _PGP_PRIMARY:
-            if body[0] == 4:
-                digest = hashlib.sha1(b"\x99" + len(body).to_bytes(2) + body, usedforsecurity=False)
-            else:
-                digest = hashlib.sha256(bytes([0x95 + body[0]]) + len(body).to_bytes(4) + body)
-            found.append((digest.hexdigest().upper(), []))
-        if tag != _PGP_LOCAL_TRUST:
-            found[-1][1].append(packet)
-    for fingerprint, packets in found:
-        yield TrustedKey(signer, "openpgp", fingerprint, base64.b64encode(b"".join(packets)).decode())
-
-
-def _packets(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
-    """The tag, the whole and the body of each packet (RFC 9580, section 4.2)."""
-    at = 0
-    while at < len(data):
-        first, second = data[at], data[at + 1]
-        if not first & 0x40:
-            tag, start = first >> 2 & 0xF, at + 1 + (1 << (first & 3))
-            length = int.from_bytes(data[at + 1 : start])
-        elif second < 192:
-            tag, start, length = first & 0x3F, at + 2, second
-        elif second < 224:
-            tag, start, length = first & 0x3F, at + 3, ((second - 192) << 8) + data[at + 2] + 192
-        else:
-            tag, start, length = first & 0x3F, at + 6, int.from_bytes(data[at + 2 : at + 6])
-        if not first & 0x80 or start + length > len(data):
-            raise ValueError("not a whole packet")
-        yield tag, data[at : start + length], data[start : start + length]
-        at = start + length
