@@ -67,6 +67,15 @@ def test_a_certificate_finds_its_key_however_it_comes(ring, tmp_path):
         read(tmp_path / "certificate", bystander)
 
 
+def test_an_appended_certificate_revokes_its_own_key_and_not_the_last(ring, tmp_path):
+    key, last = ring.key(), ring.key()
+    known = read(ring.export(key, tmp_path / "key"))
+    certificate = unarmour(ring.certificate(key, tmp_path / "certificate").read_text())
+    for export, stored in ((ring.gpg("--export", key, last), ()), (ring.gpg("--export", last), (known,))):
+        got = {k.fingerprint: k for k in keys.read_keys("acme", export + certificate, "file", known=stored)}
+        assert (got[key].state, got[last].state, keys.remarks(got[last])) == ("revoked", "active", [])
+
+
 def test_the_spare_certificate_revokes_nothing_until_its_colon_is_removed(ring, tmp_path):
     key = ring.key()
     known, spare = read(ring.export(key, tmp_path / "key")), ring.home / f"openpgp-revocs.d/{key}.rev"
@@ -114,6 +123,21 @@ def test_a_subkeys_revocation_touches_only_that_subkey(ring, tmp_path, reason, s
     result = vouch(by_old, Trust((unrecorded,)))
     assert not result.signatures and found(result) == {"signature-unreadable"}
     assert keys.with_own_revocations(unrecorded) == trust.keys[0]
+
+
+def test_a_superseded_subkey_can_still_be_revoked_as_compromised(ring, tmp_path):
+    key = ring.key()
+    subkey = ring.subkey(key)
+    backup = tiny.write(tmp_path / "backup", ring.gpg("--export-secret-keys", key))
+    exports = []
+    for reason in (SUPERSEDED, COMPROMISED):  # gpg revokes a subkey only once, so each starts from the backup
+        ring.gpg("--delete-secret-and-public-key", key)
+        ring.gpg("--import", backup)
+        ring.revoke_subkey(key, subkey, reason)
+        exports.append(read(ring.export(key, tmp_path / "key")))
+    assert exports[0].retired_subkeys == (subkey,)
+    for held in (keys.merged(*exports), keys.merged(*reversed(exports))):
+        assert (held.state, held.revoked_subkeys, held.retired_subkeys) == ("active", (subkey,), ())
 
 
 def test_exports_merge_in_any_order(ring, tmp_path):

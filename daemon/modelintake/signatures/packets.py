@@ -5,7 +5,7 @@ Nothing here verifies a signature. Damaged data raises ValueError or IndexError.
 
 import base64
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -158,6 +158,16 @@ class OpenPgpKey:
         """Take in every packet of another export of the same key, as `gpg --import` does."""
         for part, signatures in other._parts.items():
             self.add(part, signatures)
+
+    def take_revocations(self, belongs_elsewhere: Callable[[SignatureFields], bool]) -> list[Packet]:
+        """Remove and give these of the revocations that follow the primary key."""
+        held = self._parts[self.primary]
+        taken = [
+            p for p in held if (s := read_signature(p)) and s.type == KEY_REVOCATION and belongs_elsewhere(s)
+        ]
+        for packet in taken:
+            del held[packet]
+        return taken
 
     def signatures(self, part: Packet, *types: int) -> list[SignatureFields]:
         found = filter(None, map(read_signature, self._parts[part]))

@@ -1,6 +1,7 @@
 """OpenPGP keys in the trust store: exports, revocation certificates, and merging them."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -23,12 +24,19 @@ def read(signer: str, blocks: Sequence[bytes], known: Sequence[TrustedKey]) -> l
     every = [*exported, *(OpenPgpKey.stored(key.material) for key in stored.values())]
     found = {key.fingerprint: TrustedKey(signer, "openpgp", key.fingerprint, "") for key in exported}
     changed = list(exported)
+    for key in exported:  # a certificate that was appended to a file follows its last key, whichever that is
+        others = [other.primary for other in every if other.primary != key.primary]
+        certificates += key.take_revocations(partial(_revokes_any, others))
     for certificate in certificates:
         key = _attach(certificate, every)
         if key not in changed:
             changed.append(key)
             found[key.fingerprint] = stored[key.fingerprint]
     return [_apply(replace(found[key.fingerprint], material=key.material), key, every) for key in changed]
+
+
+def _revokes_any(primaries: Iterable[Packet], revocation: packets.SignatureFields) -> bool:
+    return any(verifies(revocation, primary, primary) for primary in primaries)
 
 
 def _attach(certificate: Packet, keys: Sequence[OpenPgpKey]) -> OpenPgpKey:
@@ -90,8 +98,9 @@ def remarks(entry: TrustedKey) -> list[str]:
     if entry.state == "revoked":
         return [f"The owner of the key {name} has revoked it."] if own.whole_key else []
     lines = [
-        f"The owner has revoked the subkey {subkey}, so what it signed no longer counts. "
-        "The rest of the key is not affected."
+        f"The owner has revoked the subkey {subkey}, so what it signed no longer counts. The rest of the "
+        "key is not affected. A model that the first release took in is recorded under the primary "
+        "key, so it stays: if this subkey signed one, run `modelintake remove` on it."
         for subkey in entry.revoked_subkeys
     ]
     lines += [
@@ -100,8 +109,9 @@ def remarks(entry: TrustedKey) -> list[str]:
         for subkey in entry.retired_subkeys
     ]
     lines += [
-        f"A revocation of {part} could not be verified, so it was not applied. It is damaged, forged, or by "
-        f"another key. If the owner confirms it, run `modelintake trust revoke {name}`."
+        f"A revocation of {part} could not be verified, so it was not applied. It is damaged, forged, by "
+        "another key, or made with a rare algorithm. If the owner confirms it, "
+        f"run `modelintake trust revoke {name}`."
         for part in sorted(own.unverified)
     ]
     if weak := key.weakly_signed() - {*entry.revoked_subkeys, *entry.retired_subkeys}:
