@@ -10,10 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from fixtures import broken, tiny
-from modelintake.cli.session import open_intake
+from modelintake import box as product
 from modelintake.system.files import remove_tree
 from modelintake.system.root import Root
-from modelintake.upkeep.removal import remove
 from tests.support import Box, wait_for
 
 BATCH = 20
@@ -45,9 +44,9 @@ def meddle(box, done):
         if count % 10 == 9:
             box.run("verify", expect=0)
         elif count % 2:  # the daemon's memory follows the number of installed models, so that is kept level
-            with open_intake(Root.at(box.root)) as intake:
-                for model in intake.store.ledger.installed()[BATCH:]:
-                    remove(intake, model.name)
+            with product.Box(Root.at(box.root)) as opened:
+                for model in opened.store.ledger.installed()[BATCH:]:
+                    opened.remove(model.name)
         elif waiting := box.json("status", expect=0)["waiting"]:
             first = waiting[0]
             approve = first["verdict"] == "held" and count % 4 == 0

@@ -2,31 +2,33 @@
 
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from modelintake import judge
+from modelintake.core import text
 from modelintake.core.codes import Trait
-from modelintake.core.errors import Failure
+from modelintake.core.errors import Failure, UsageError
 from modelintake.core.evidence import Trust
 from modelintake.core.findings import Finding, Verdict, finding
 from modelintake.core.model import Source, Use
-from modelintake.core.results import Approval, Model, Progress, Result, Trial, no_progress
+from modelintake.core.results import Approval, Progress, Result, Trial
 from modelintake.delivery.find import Candidate, Found, find
 from modelintake.policy.decide import Decision, decide
 from modelintake.policy.facts import Facts, Waiver, fingerprint
-from modelintake.policy.schema import Policy
-from modelintake.runtimes.reconcile import clashes, reconcile
+from modelintake.policy.schema import Policy, TrialPolicy
+from modelintake.runtimes.reconcile import rivals, strangers
 from modelintake.source.tree import Tree
 from modelintake.staging.copy import Copy
-from modelintake.store import deliveries
+from modelintake.store import deliveries, trust_log
 from modelintake.store.blobs import link_tree
 from modelintake.store.commit import Action, commit, commit_failure
+from modelintake.store.ledger import Ledger
 from modelintake.store.store import Store
-from modelintake.trust.store import load_trust
+from modelintake.system.owners import owner_of
 
 
 class Taken(NamedTuple):
@@ -52,15 +54,19 @@ class Intake:
         self,
         store: Store,
         policy: Callable[[], Policy],
-        progress: Progress = no_progress,
-        announce: Callable[[Result], None] = lambda _: None,
+        register: Callable[[], object],
+        progress: Progress,
+        announce: Callable[[Result], None],
     ) -> None:
-        """`policy` gives the policy of the moment. `announce` is told each verdict as it falls."""
-        self.store, self.policy, self.progress, self.announce = store, policy, progress, announce
-        self.pending = False  # whether a runtime has yet to catch up with the ledger
+        """`policy` gives the policy in force, or raises UsageError if the box may admit nothing.
+
+        `register` brings the runtimes up to date, and `announce` is told each verdict as it falls.
+        """
+        self.store, self.policy, self.register = store, policy, register
+        self.progress, self.announce = progress, announce
 
     def trust(self) -> Trust:
-        return load_trust(self.store.root.trust)
+        return trust_log.checked(self.store.ledger)[0].trust
 
     def take(
         self,
@@ -72,23 +78,22 @@ class Intake:
         patient: bool = False,
     ) -> Outcome:
         """One delivery. A `patient` intake records nothing about a model that looks half copied."""
-        with self.store.intake_lock(lambda: self.progress("Waiting", "for another intake", 0, 0)):
-            try:
-                found = found or find(tree, keep_all=source.kind == "drop")
-                mark = fingerprint(
-                    (found.fingerprint, source.serial, source.kind, self.policy(), self.trust())
-                )
-                if source.kind == "usb" and (known := deliveries.recall(self.store.ledger, mark)):
-                    return Outcome((), known, found.notices, found.unrelated, recognised=True)
-                delivery = deliveries.Delivery(self.store, source)
-                taken = tuple(self._take(tree, found, c, delivery, name, patient) for c in found.candidates)
-            except Exception as error:
-                failure = self._fail(tree.name, deliveries.Delivery(self.store, source), error)
-                return Outcome(results=(failure,))
-            results = tuple(result for one in taken for result in one.results)
-            if source.kind == "usb" and results and all(r.verdict is not Verdict.FAILED for r in results):
-                delivery.mark(mark)
-            return Outcome(taken, results, found.notices, found.unrelated)
+        try:
+            found = found or find(tree, keep_all=source.kind == "drop")
+            mark = fingerprint((found.fingerprint, source.serial, source.kind, self.policy(), self.trust()))
+            if source.kind == "usb" and (known := deliveries.recall(self.store.ledger, mark)):
+                return Outcome((), known, found.notices, found.unrelated, recognised=True)
+            delivery = deliveries.Delivery(self.store, source)
+            since = self.store.ledger.chain.last().seq
+            taken = tuple(
+                self._take(tree, found, c, delivery, since, name, patient) for c in found.candidates
+            )
+        except Exception as error:
+            return Outcome(results=(self._fail(tree.name, deliveries.Delivery(self.store, source), error),))
+        results = tuple(result for one in taken for result in one.results)
+        if source.kind == "usb" and results and all(r.verdict is not Verdict.FAILED for r in results):
+            delivery.mark(mark)
+        return Outcome(taken, results, found.notices, found.unrelated)
 
     def _take(
         self,
@@ -96,6 +101,7 @@ class Intake:
         found: Found,
         candidate: Candidate,
         delivery: deliveries.Delivery,
+        since: int,
         name: str | None,
         patient: bool,
     ) -> Taken:
@@ -108,9 +114,11 @@ class Intake:
         try:
             with (
                 delivery.attempt(fingerprint((found.fingerprint, candidate.origin))),
-                judge.workspace(self.store.root.staging) as work,
+                self.store.workspace() as work,
             ):
                 policy, trust, source = self.policy(), self.trust(), delivery.source
+                if source.kind == "drop":
+                    source = replace(source, owner=_owners(tree, candidate))
                 for model in judge.examine_candidate(
                     tree,
                     candidate,
@@ -125,7 +133,7 @@ class Intake:
                     if patient and (signs := _unfinished(model.facts)):
                         unfinished += signs
                         continue
-                    result = self.conclude(model, work, Action("intake", delivery.number))
+                    result = self.conclude(model, work, Action("intake", delivery.number, since))
                     kept = self.store.ledger.kept(result.id or 0)
                     safe |= {file.origin for file in model.facts.staged.files if file.sha256 in kept}
                     results.append(result)
@@ -145,47 +153,62 @@ class Intake:
         waiver: Waiver | None = None,
         approval: Approval | None = None,
     ) -> Result:
-        """From the facts to the runtimes. Every install comes this way, under the intake lock."""
-        facts, ledger = model.facts, self.store.ledger
+        """From the facts to the runtimes. Every install comes this way.
+
+        Raises Declined if the record or the name in `why` is no longer as it was found.
+        """
+        facts, store, ledger = model.facts, self.store, self.store.ledger
+        in_runtimes = facts.as_model() if facts.digest else None
+
+        def decided(policy: Policy, trial: Trial | None) -> Decision:
+            clashes = [*foreign, *_removed_since(ledger, facts, why.since)]
+            clashes += rivals(store.root, policy, ledger.installed(), in_runtimes) if in_runtimes else []
+            history = ledger.history(facts)
+            return decide(facts, policy, self.trust(), history, trial=trial, clashes=clashes, waiver=waiver)
 
         # No loader opens a model that does not already meet the policy or have an approval.
-        so_far = self.decide(facts, self.policy(), None, waiver)
-        trial = self._try(model, so_far, work) if so_far.result.verdict is Verdict.ACCEPTED else None
+        policy = self.policy()
+        waiver = _allowed(waiver, policy)
+        foreign = strangers(store.root, policy, ledger, in_runtimes) if in_runtimes else []
+        why.require_unchanged(ledger)
+        so_far = decided(policy, None)
+        trial = (
+            self._try(model, policy.trial, so_far, work)
+            if so_far.result.verdict is Verdict.ACCEPTED
+            else None
+        )
 
         # Decide again, because a key may have been revoked while the copy or the trial ran.
-        with self.store.commit_lock():
-            policy = self.policy()
-            decision = self.decide(facts, policy, trial, waiver)
+        policy = self.policy()
+        with store.commit_lock():
+            why.require_unchanged(ledger)
+            waiver = _allowed(waiver, policy)
+            decision = decided(policy, trial)
             if decision.result.verdict is Verdict.ACCEPTED and trial is None:
                 late = finding("not-tried", "the policy or the trust changed during the intake")
-                decision = self.decide(facts, policy, Trial("not-tried", (late,)), waiver)
+                decision = decided(policy, Trial("not-tried", (late,)))
             if approval and decision.waived:
                 approved = replace(decision.result, approval=replace(approval, waived=decision.waived))
                 decision = replace(decision, result=approved)
-            number = commit(self.store, facts, model.copy.folder, decision, policy, why)
+            record = commit(store, facts, model.copy.folder, decision, policy, why)
 
-        if decision.result.verdict is Verdict.ACCEPTED:
-            self.progress("Registering", decision.result.name, 0, 0)
-            self.register()
-        record = ledger.record(number)
-        assert record
-        self.announce(result := ledger.view(record))
+        # The verdict is durable, and no fault from here on may turn it into another.
+        result = record.result
+        with suppress(Exception):
+            if result.verdict is Verdict.ACCEPTED:
+                self.progress("Registering", result.name, 0, 0)
+                self.register()
+        with suppress(OSError, Failure):
+            result = ledger.view(ledger.record(record.id) or record)
+        self.announce(result)
         return result
 
-    def decide(self, facts: Facts, policy: Policy, trial: Trial | None, waiver: Waiver | None) -> Decision:
-        ledger = self.store.ledger
-        in_runtimes = clashes(self.store.root, policy, ledger, _model(facts, Path())) if facts.digest else []
-        history = ledger.history(facts)
-        return decide(facts, policy, self.trust(), history, trial=trial, clashes=in_runtimes, waiver=waiver)
+    def trial_lock(self) -> AbstractContextManager[None]:
+        """One loader at a time, so that two never count on the same memory."""
+        return self.store.lock("trial", lambda: self.progress("Waiting", "for another trial", 0, 0))
 
-    def register(self) -> None:
-        """Make each runtime match the ledger. A fault here leaves a verdict standing, and is retried."""
-        self.pending = True
-        with self.store.lock("register"), suppress(OSError, Failure):
-            self.pending = reconcile(self.store.root, self.policy(), self.store.ledger)
-
-    def _try(self, model: judge.Examined, so_far: Decision, work: Path) -> Trial:
-        facts, ledger, policy = model.facts, self.store.ledger, self.policy().trial
+    def _try(self, model: judge.Examined, policy: TrialPolicy, so_far: Decision, work: Path) -> Trial:
+        facts, ledger = model.facts, self.store.ledger
         if not so_far.is_new and (binding := ledger.binding(so_far.result.name)):
             record = ledger.record(binding.current or 0)
             if record and (earlier := record.result.trial):
@@ -197,23 +220,41 @@ class Intake:
             return Trial("not-tried", (reason,))
         from modelintake.trial.run import try_model
 
-        self.progress("Trying", facts.name, 0, 0)
-        with judge.workspace(work) as place, judge.workspace(work) as scratch:
+        with self.trial_lock(), judge.workspace(work) as place, judge.workspace(work) as scratch:
+            self.progress("Trying", facts.name, 0, 0)
             link_tree(place / "model", {f.path: model.copy.folder / str(f.blob) for f in facts.files(*Use)})
-            return try_model(_model(facts, place / "model"), policy, scratch, ledger.installed())
+            return try_model(facts.as_model(str(place / "model")), policy, scratch, ledger.installed())
 
     def _fail(self, name: str, delivery: deliveries.Delivery, error: Exception) -> Result:
         result = judge.failed(name, delivery.source, error)
-        trace = None if isinstance(error, OSError | Failure) else "".join(traceback.format_exception(error))
+        trace = (
+            None
+            if isinstance(error, OSError | Failure | UsageError)
+            else "".join(traceback.format_exception(error))
+        )
         with suppress(OSError, Failure):  # a disk that cannot take the model may not take this either
             result = commit_failure(self.store, result, delivery.number, trace)
         self.announce(result)
         return result
 
 
-def _model(facts: Facts, folder: Path) -> Model:
-    files = tuple(file for file in facts.listing(facts.inspection.uses) if file.installed)
-    return Model(facts.name, facts.digest or "", str(folder), files, facts.inspection)
+def _allowed(waiver: Waiver | None, policy: Policy) -> Waiver | None:
+    return replace(waiver, holds=()) if waiver and not policy.approvals else waiver
+
+
+def _removed_since(ledger: Ledger, facts: Facts, since: int) -> list[Finding]:
+    """A `remove` wins over an intake of that model that was under way."""
+    if any(event.detail["digest"] == facts.digest for event in ledger.chain.of_kind("remove", since)):
+        return [finding("withdrawn", "an admin removed this very model while it was on its way in")]
+    return []
+
+
+def _owners(tree: Tree, candidate: Candidate) -> str | None:
+    owners = set()
+    for part in candidate.parts:
+        with suppress(OSError), open(tree.open(part.path), "rb", buffering=0) as file:
+            owners.add(owner_of(file.fileno()))
+    return text.some(sorted(filter(None, owners))) or None
 
 
 def _unfinished(facts: Facts) -> list[Finding]:

@@ -1,4 +1,4 @@
-"""From a delivery to the facts and a decision. Portable, and all that `check` and `pack` need."""
+"""From a delivery to the facts about its models. Portable, and all that `check` and `pack` need."""
 
 import errno
 import os
@@ -11,16 +11,15 @@ from typing import NamedTuple, Self
 from msgspec.structs import replace
 
 from modelintake.core import filenames, limits, text
-from modelintake.core.codes import Effect
-from modelintake.core.errors import Failure, Refusal
+from modelintake.core.codes import CODES, Effect
+from modelintake.core.errors import Failure, Refusal, UsageError
 from modelintake.core.evidence import Trust, Vouching
 from modelintake.core.findings import Finding, Verdict, finding
 from modelintake.core.model import Inspection, Role, Source, Staged, StagedFile, Use
 from modelintake.core.results import Progress, Result, no_progress
 from modelintake.core.tasks import InspectRequest, Stripped, StripRequest, VouchRequest
 from modelintake.delivery.find import Candidate
-from modelintake.policy.decide import decide
-from modelintake.policy.facts import Facts, History
+from modelintake.policy.facts import Facts
 from modelintake.policy.schema import Policy
 from modelintake.signatures.programs import verifiers
 from modelintake.source.tree import Tree
@@ -104,6 +103,12 @@ class Examiner:
         except ChildOutOfMemory:
             most = text.size(limits.PARSER_MEMORY_BYTES)
             findings.append(finding("over-limit", f"reading this model takes more than {most} of memory"))
+        refusals = (item for template in inspection.templates for item in template.refusals)
+        if any(
+            item.code not in CODES
+            for item in (*inspection.findings, *refusals, *vouching.findings, *findings)
+        ):
+            raise Failure("internal-error", "a parser gave a finding that this release does not have")
         if reason := self._inspector.unconfined:
             findings.append(finding("unconfined", reason))
         # Evidence that is about something else is somebody's private file, and is forgotten here.
@@ -204,6 +209,8 @@ def failure_finding(error: Exception) -> Finding:
     """What an exception means for the model that was being handled: never that it is good."""
     if isinstance(error, Failure | Refusal):
         return replace(error.finding, effect=Effect.FAIL)
+    if isinstance(error, UsageError):
+        return finding("not-ready", str(error).replace("\n", " "))
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return finding("no-space", "the disk is full")
     return finding("internal-error", f"{type(error).__name__}: {error}")
@@ -211,26 +218,3 @@ def failure_finding(error: Exception) -> Finding:
 
 def failed(name: str, source: Source, error: Exception) -> Result:
     return Result(name=name, verdict=Verdict.FAILED, findings=(failure_finding(error),), source=source)
-
-
-def check(
-    tree: Tree,
-    candidate: Candidate,
-    source: Source,
-    policy: Policy,
-    trust: Trust,
-    history: Callable[[Facts], History],
-    *,
-    name: str | None = None,
-    progress: Progress = no_progress,
-) -> Iterator[Result]:
-    """The verdicts that an intake would give, with no trial and with nothing kept."""
-    try:
-        with workspace() as work:
-            models = examine_candidate(
-                tree, candidate, source, policy, trust, work, name=name, progress=progress
-            )
-            for facts, _ in models:
-                yield decide(facts, policy, trust, history(facts)).result
-    except Exception as error:
-        yield failed(candidate.name, source, error)

@@ -27,7 +27,7 @@ def box_with(top, count):
     with Store(Root.at(box.root), "bench") as store, store.change():
         db, result = store.ledger.db, store.ledger.record(2).result
         for number in range(3, count + 1):
-            columns = "delivery, digest, verdict, waiting, release, result, facts"
+            columns = "delivery, digest, verdict, waiting, release, result, facts, tree"
             db.run(f"INSERT INTO intakes SELECT ?, {columns} FROM intakes WHERE id = 2", number)
             db.run("INSERT INTO kept SELECT ?, area, sha256, size FROM kept WHERE intake = 2", number)
             ownership.write_result(store, replace(result, id=number), "intake")

@@ -11,7 +11,7 @@ from fixtures import tiny
 from modelintake.policy.schema import Policy
 from modelintake.runtimes import reconcile
 from modelintake.store.ledger import Ledger
-from modelintake.store.store import lay_out
+from modelintake.store.store import create
 from modelintake.system.root import Root
 from tests.trial.shelf import shelve
 
@@ -20,7 +20,7 @@ class Depot:
     def __init__(self, folder):
         folder.mkdir(parents=True)
         self.root, self.models = Root.at(folder), {}
-        lay_out(self.root)
+        create(self.root, "test")
         self.llama, self.hub = self.root.runtimes / "llama", self.root.runtimes / "hub"
         self.config = self.root.runtimes / "llama-cpp-python/config.json"
         self.serve({"kind": "llama-server"}, {"kind": "hub-cache"}, {"kind": "llama-cpp-python"})
@@ -42,7 +42,8 @@ class Depot:
         return self.install(name, lambda folder: tiny.safetensors(folder, **changes))
 
     def book(self):
-        ledger = Ledger(self.root)
+        ledger = Ledger(self.root, "test")
+        ledger.digest_under = lambda name: self.models[name].digest if name in self.models else None
         ledger.installed = lambda: list(self.models.values())
         return closing(ledger)
 
@@ -55,7 +56,8 @@ class Depot:
         return self._ask(reconcile.reconcile)
 
     def clashes(self, model):
-        return self._ask(reconcile.clashes, model)
+        rivals = reconcile.rivals(self.root, self.policy, list(self.models.values()), model)
+        return rivals + self._ask(reconcile.strangers, model)
 
     def survey(self):
         return {entry.kind: entry for entry in self._ask(reconcile.survey)}

@@ -18,13 +18,11 @@ import pytest
 
 from fixtures import tiny
 from modelintake.cli import main
-from modelintake.policy.load import load_policy
 from modelintake.service.drop.watcher import DropWatcher
 from modelintake.service.logs import open_log
 from modelintake.service.reporter import Reporter
 from modelintake.system.files import remove_tree
 from modelintake.system.root import Root
-from modelintake.upkeep.verify import verify
 from tests.support import Box, codes, program
 
 WRITES = "fsync,fdatasync,?rename,?renameat,renameat2"
@@ -93,16 +91,16 @@ def prepare(operation, box, signer, place):
 def recovered(box):
     """Do what the daemon does at its start, check that all agrees, and give what is installed and held."""
     root = Root.at(box.root)
-    reporter = Reporter(root, load_policy(root.policy), open_log("text"))
+    reporter = Reporter(root, open_log("text"))
     with reporter.store as store:
         store.recover()
         DropWatcher().drain(reporter)
-        assert verify(reporter.intake, []).problems == ()
+        assert reporter.box.verify().problems == ()
         ledger, models = store.ledger, store.ledger.installed()
         for area, folder in ("blobs", root.blobs), ("quarantine", root.quarantine):
             kept = ledger.db.column("SELECT sha256 FROM kept WHERE area = ?", area)
             assert set(os.listdir(folder)) == set(kept)
-        assert set(os.listdir(root.models)) == set(ledger.db.column("SELECT digest FROM models"))
+        assert set(os.listdir(root.models)) == set(ledger.trees())
         served = [path.resolve().parent for path in (root.runtimes / "llama").glob("*/*.gguf")]
         assert served == [root.models / model.digest for model in models] and not ledger.pending()
         assert not any(root.staging.iterdir()) and not any(root.drop.iterdir())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from modelintake.store.database import VERSION
+from modelintake.store.schema import VERSION
 from tests.support import Box, codes
 
 

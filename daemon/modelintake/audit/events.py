@@ -25,6 +25,7 @@ _COLUMNS = (
         "reason",
     ),
     *("digest", "source", "stick", "findings", "detail", "policy", "version", "hash"),
+    *("key", "repo", "commit", "owner"),
 )
 _FORMULA_STARTS = ("=", "+", "-", "@", "\N{FULLWIDTH EQUALS SIGN}")
 
@@ -62,14 +63,16 @@ def _row(event: Event) -> dict[str, object]:
     row["detail"] = msgspec.json.encode(event.detail).decode() if event.detail else None
     if result := event.result:
         row |= {
-            field: getattr(result, field) for field in ("name", "verdict", "evidence", "signer", "digest")
+            field: getattr(result, field)
+            for field in ("name", "verdict", "evidence", "signer", "digest", "key", "repo", "commit")
         }
         row["findings"] = " ".join(dict.fromkeys(item.code for item in result.findings))
         if source := result.source:
             row["source"] = f"{source.kind} {source.location}"
+            row["owner"] = source.owner
             row["stick"] = " ".join(filter(None, (source.vendor, source.serial, source.label)))
         if result.approval:
-            row |= {"approver": result.approval.by, "reason": result.approval.reason}
+            row |= {"approver": result.approval.by, "reason": event.reason or result.approval.reason}
     return row
 
 

@@ -20,7 +20,7 @@ def as_text(ledger: Ledger) -> bytes:
     for state, count in {**ledger.counts(), "untried": len(ledger.untried())}.items():
         models.labels(state).set(count)
     intakes = gauge("intakes", "All intakes so far, by their latest verdict.", "verdict")
-    counted = dict(ledger.db.run("SELECT verdict, count(*) FROM intakes GROUP BY verdict"))
+    counted = ledger.verdict_counts()
     for verdict in Verdict:
         intakes.labels(verdict).set(counted.get(verdict, 0))
     stored = gauge("stored_bytes", "Bytes that are kept.", "area")
@@ -29,6 +29,7 @@ def as_text(ledger: Ledger) -> bytes:
     gauge("free_bytes", "Free room on the state's disk.").set(shutil.disk_usage(ledger.root.state).free)
     pending = sum(map(len, ledger.pending().values()))
     gauge("registrations_pending", "Changes that a runtime has yet to take.").set(pending)
+    gauge("lingering", "Withdrawn models that a runtime may still serve.").set(len(ledger.lingering()))
     gauge("ledger_events", "Events in the ledger. It never falls.").set(ledger.chain.last().seq)
     if verified := ledger.chain.last_of("verify"):
         when = datetime.fromisoformat(verified.time).timestamp()

@@ -26,6 +26,7 @@ _REMOVALS = {
     "rollback": "Rolled back to the version before",
     "revoke": "Withdrawn, because its signer or digest was revoked",
     "damaged": "Taken out of use, because its stored copy was damaged",
+    "expire": "Deleted, as the version before last",
     "purge": "Deleted from the quarantine",
 }
 

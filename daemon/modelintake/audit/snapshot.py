@@ -4,7 +4,8 @@ import socket
 from typing import NamedTuple
 
 from modelintake.core.results import Result
-from modelintake.store.chain import Link, now
+from modelintake.core.text import now
+from modelintake.store.chain import Link
 from modelintake.store.ledger import Ledger
 
 
@@ -18,12 +19,12 @@ class Snapshot(NamedTuple):
 
 
 def take(ledger: Ledger) -> Snapshot:
-    with ledger.db.transaction():
+    with ledger.consistent():
         return Snapshot(
             socket.gethostname(),
             now(),
             ledger.chain.last().head,
             list(ledger.chain.links()),
             [ledger.view(record) for record in ledger.current()],
-            frozenset(ledger.db.column("SELECT id FROM intakes WHERE waiting")),
+            ledger.waiting_ids(),
         )

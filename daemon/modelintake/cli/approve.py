@@ -1,10 +1,9 @@
 import click
 
-from modelintake.cli.common import finish, json_option
-from modelintake.cli.session import open_intake
+from modelintake.cli.common import finish, json_option, reason_option
+from modelintake.cli.opening import open_box
 from modelintake.policy import values
 from modelintake.system.root import Root
-from modelintake.upkeep.review import approve
 
 
 def _sha256(text: str) -> str:
@@ -16,7 +15,7 @@ def _sha256(text: str) -> str:
 
 @click.command()
 @click.argument("number", metavar="ID", type=int)
-@click.option("--reason", required=True, help="Why it may come in. Recorded with your name.")
+@reason_option(required=True)
 @click.option(
     "--sha256",
     "hashes",
@@ -32,8 +31,6 @@ def command(root: Root, number: int, reason: str, hashes: tuple[str, ...], as_js
 
     The model is then tried and installed. A quarantined model cannot be approved.
     """
-    if not reason.strip():
-        raise click.BadParameter("say why, for the ledger.", param_hint="--reason")
-    with open_intake(root) as intake:
-        result = approve(intake, number, reason, hashes)
+    with open_box(root) as box:
+        result = box.approve(number, reason, hashes)
     finish([result], as_json)

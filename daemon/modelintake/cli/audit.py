@@ -1,20 +1,16 @@
 """`audit export` on the box, and `audit verify` on any machine."""
 
-import os
 import sys
 from pathlib import Path
 
 import click
 from msgspec import structs
 
-from modelintake.audit import export, snapshot
+from modelintake.audit import export
 from modelintake.cli.common import emit, heads_option, json_option
 from modelintake.cli.display import say
 from modelintake.core import text
 from modelintake.core.errors import UsageError
-from modelintake.packing import keypair, target
-from modelintake.signatures import bundle
-from modelintake.system.privilege import as_service_user
 from modelintake.system.root import Root
 from modelintake.trust.keys import read_key_file
 
@@ -30,29 +26,12 @@ def command() -> None:
 @click.pass_obj
 def export_(root: Root, folder: Path, as_json: bool) -> None:
     """Write the ledger, a bill of materials and a report into the new folder DIR, and sign them."""
-    from modelintake.cli.session import open_store  # needs Linux, and `audit verify` does not
+    from modelintake.cli.opening import open_box  # needs Linux, and `audit verify` does not
 
-    def render() -> dict[str, bytes]:
-        with open_store(root) as store:
-            with store.change():
-                store.note("export")
-            return export.render(snapshot.take(store.ledger))
-
-    if not os.path.lexists(root.audit_key):
-        raise UsageError(
-            f"There is no {root.audit_key}. `modelintake init` makes one, and overwrites nothing."
-        )
-    key = keypair.open_key(root.audit_key, bytes)
-    target.require_empty(folder)
-    files = as_service_user(root, render, dict[str, bytes])
-    # The names come from a process that is not root, so they are not taken for paths.
-    files = export.signed({name: files[name] for name in export.RENDERED}, key)
-    with target.writing(folder) as writer:
-        for name, data in files.items():
-            writer.write(name, [data])
-    fingerprint = bundle.fingerprint(key.public_key())
+    with open_box(root) as box:
+        files, fingerprint = box.export(folder)
     if as_json:
-        emit(path=str(folder), files=list(files), key=fingerprint)
+        emit(path=str(folder), files=files, key=fingerprint)
         return
     say(f"Wrote {', '.join(files)} to {folder}, and synced them.")
     say(f"They are signed by the key {fingerprint}.")

@@ -1,22 +1,22 @@
 """What most commands share: options, JSON, and the exit code. Quick to import."""
 
-import re
 import sys
-from collections.abc import Iterable, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Iterable, Sequence
+from typing import NoReturn, TypeVar
 
 import click
 import msgspec
 
 from modelintake.core import names, text
 from modelintake.core.findings import Verdict
-from modelintake.core.results import SCHEMA, Result
+from modelintake.core.results import HEAD, SCHEMA, Result
+
+F = TypeVar("F", bound=Callable[..., object])
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document and nothing else."
 )
 
-HEAD = re.compile(r"[1-9][0-9]{0,17}:[0-9a-f]{64}")
 _EXIT_CODES = {Verdict.ACCEPTED: 0, Verdict.HELD: 1, Verdict.QUARANTINED: 1, Verdict.FAILED: 2}
 
 
@@ -28,6 +28,16 @@ def model_name(_: click.Context, __: click.Parameter, name: str | None) -> str |
 
 def printable_argument(_: click.Context, __: click.Parameter, value: str) -> str:
     return text.printable(value)
+
+
+def _reason(_: click.Context, __: click.Parameter, reason: str | None) -> str | None:
+    if reason is not None and not reason.strip():
+        raise click.BadParameter("say why, for the ledger.")
+    return reason and text.printable(reason)
+
+
+def reason_option(*, required: bool = False) -> Callable[[F], F]:
+    return click.option("--reason", required=required, callback=_reason, help="Why. Recorded with your name.")
 
 
 def _heads(_: click.Context, __: click.Parameter, given: Sequence[str]) -> list[str]:

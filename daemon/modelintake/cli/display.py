@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from modelintake.core import text
+from modelintake.core import text, wording
 from modelintake.core.codes import NOTHING, Effect
 from modelintake.core.findings import Finding, Verdict
-from modelintake.core.results import Result, Trial
+from modelintake.core.results import Lingering, Result, Trial
 from modelintake.core.wording import headline
 
 _COLOURS = {
@@ -53,6 +53,14 @@ def print_findings(findings: Sequence[Finding], *, err: bool = False) -> None:
         say(f"  {item.code}{note}: {f'{item.file}: ' if item.file else ''}{item.message}", err=err)
         if item.fix != NOTHING and (following is None or following.fix != item.fix):
             say(f"    Next: {item.fix}", err=err)
+
+
+def print_lingering(items: Sequence[Lingering]) -> None:
+    for item in items:
+        say(wording.lingering(item))
+        say(f"  Next: {item.fix}")
+    if items:
+        say("A running daemon keeps trying. So does `modelintake verify`.")
 
 
 def registered(result: Result) -> str:

@@ -4,7 +4,7 @@ import click
 
 from modelintake.cli.common import json_option
 from modelintake.cli.deliveries import find_models, name_option, path_argument, report, source_at
-from modelintake.cli.session import open_intake
+from modelintake.cli.opening import open_box
 from modelintake.source.broker import open_tree
 from modelintake.system.root import Root
 
@@ -17,7 +17,6 @@ from modelintake.system.root import Root
 def command(root: Root, path: Path, name: str | None, as_json: bool) -> None:
     """Take in every model at PATH: a folder, a file or an archive. PATH is only read."""
     source = source_at(path)
-    with open_tree(path, root) as tree, open_intake(root) as intake:
-        intake.trust()  # a damaged trust store stops the command, and is no verdict on a model
-        outcome = intake.take(tree, source, name=name, found=find_models(tree, name))
+    with open_tree(path, root) as tree, open_box(root) as box:
+        outcome = box.intake.take(tree, source, name=name, found=find_models(tree, name))
     report(outcome.results, outcome.notices, outcome.unrelated, as_json)

@@ -6,7 +6,7 @@ from modelintake.cli.common import emit, json_option
 from modelintake.cli.display import say
 from modelintake.cli.signing import passphrase
 from modelintake.packing.keypair import generate, key_files
-from modelintake.trust.store import signer_from
+from modelintake.trust.edits import signer_from
 
 
 @click.command()

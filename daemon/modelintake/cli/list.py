@@ -4,7 +4,7 @@ import click
 
 from modelintake.cli.common import emit, json_option
 from modelintake.cli.display import print_table
-from modelintake.cli.session import open_store
+from modelintake.cli.opening import open_box
 from modelintake.core import text
 from modelintake.core.codes import Trait
 from modelintake.core.results import Result
@@ -18,9 +18,8 @@ from modelintake.system.root import Root
 @click.pass_obj
 def command(root: Root, everything: bool, as_json: bool) -> None:
     """List the installed models, with their evidence, their trial and the runtimes that have them."""
-    with open_store(root) as store:
-        ledger = store.ledger
-        results = [ledger.view(record) for record in (ledger.records() if everything else ledger.current())]
+    with open_box(root) as box:
+        results = box.results(everything=everything)
     if as_json:
         emit(results=results)
     elif not results:

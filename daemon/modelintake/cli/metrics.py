@@ -1,9 +1,8 @@
 import click
 from prometheus_client.parser import text_string_to_metric_families
 
-from modelintake.audit.metrics import as_text
 from modelintake.cli.common import emit, json_option
-from modelintake.cli.session import open_store
+from modelintake.cli.opening import open_box
 from modelintake.system.root import Root
 
 
@@ -15,8 +14,8 @@ def command(root: Root, as_json: bool) -> None:
 
     The daemon keeps the same in `metrics.prom` in the state folder, for node_exporter's textfile collector.
     """
-    with open_store(root) as store:
-        text = as_text(store.ledger).decode()
+    with open_box(root) as box:
+        text = box.metrics().decode()
     if as_json:
         samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
         emit(metrics=[{"name": one.name, "labels": one.labels, "value": one.value} for one in samples])

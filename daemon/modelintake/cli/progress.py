@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 
 from modelintake.core.results import Progress, no_progress
 from modelintake.core.text import printable, shorten
@@ -13,6 +14,13 @@ def progress_bar() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield no_progress
         return
+    with ExitStack() as stack:
+        drawn = cache(lambda: stack.enter_context(_drawn()))  # most commands never report a step
+        yield lambda step, name, done, total: drawn()(step, name, done, total)
+
+
+@contextmanager
+def _drawn() -> Iterator[Progress]:
     from rich import progress
     from rich.console import Console
 

@@ -1,26 +1,24 @@
 import click
 
-from modelintake.cli.common import emit, json_option
+from modelintake.cli.common import emit, json_option, reason_option
 from modelintake.cli.display import say
-from modelintake.cli.session import open_store
+from modelintake.cli.opening import open_box
 from modelintake.core import text
-from modelintake.store.blobs import QUARANTINE
 from modelintake.system.root import Root
-from modelintake.upkeep.removal import purge
 
 
 @click.command()
 @click.argument("numbers", metavar="ID...", type=int, nargs=-1, required=True)
+@reason_option()
 @json_option
 @click.pass_obj
-def command(root: Root, numbers: tuple[int, ...], as_json: bool) -> None:
+def command(root: Root, numbers: tuple[int, ...], reason: str | None, as_json: bool) -> None:
     """Delete what these intakes have in the quarantine. The ledger keeps their records.
 
     For an accepted model that is its set-aside files. A copy that came by a drop folder may be the only one.
     """
-    with open_store(root) as store:
-        results = purge(store, numbers)
-        left = store.ledger.area_size(QUARANTINE)
+    with open_box(root) as box:
+        results, left = box.purge(numbers, reason)
     if as_json:
         emit(results=results, quarantine_size=left)
         return

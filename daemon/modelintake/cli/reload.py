@@ -1,9 +1,7 @@
 import click
 
 from modelintake.cli.common import emit, json_option
-from modelintake.core.errors import PolicyError
-from modelintake.system.control import reload_daemon
-from modelintake.system.privilege import become_service_user
+from modelintake.cli.opening import open_box
 from modelintake.system.root import Root
 
 
@@ -15,9 +13,8 @@ def command(root: Root, as_json: bool) -> None:
 
     A bad policy fails with its line numbers, and the old one stays in force.
     """
-    become_service_user(root)
-    if problems := reload_daemon(root):
-        raise PolicyError([*problems, "The old policy stays in force."])
+    with open_box(root) as box:
+        box.reload()
     if as_json:
         emit(reloaded=True)
     else:

@@ -1,24 +1,33 @@
+import sys
+
 import click
 
-from modelintake.cli.common import emit, json_option, printable_argument
-from modelintake.cli.display import say
-from modelintake.cli.session import open_intake
+from modelintake.cli.common import emit, json_option, printable_argument, reason_option
+from modelintake.cli.display import print_lingering, say
+from modelintake.cli.opening import open_box
+from modelintake.core import wording
 from modelintake.system.root import Root
-from modelintake.upkeep.removal import remove
 
 
 @click.command()
 @click.argument("name", callback=printable_argument)
+@reason_option()
 @json_option
 @click.pass_obj
-def command(root: Root, name: str, as_json: bool) -> None:
-    """Take NAME out of every runtime and delete it, with its previous version. Its record stays."""
-    with open_intake(root) as intake:
-        result = remove(intake, name)
-        behind = sorted({row.runtime for row in intake.store.ledger.registrations(result.name)})
+def command(root: Root, name: str, reason: str | None, as_json: bool) -> None:
+    """Take NAME out of every runtime and delete it, with its previous version. Its record stays.
+
+    The exit code is 1 if a runtime may still serve it.
+    """
+    with open_box(root) as box:
+        done, lingering = box.remove(name, reason)
     if as_json:
-        emit(results=[result], pending=behind)
-        return
-    say(f"Removed {result.name}.")
-    for runtime in behind:
-        say(f"{runtime} could not be reached and still has it. Start it, and the daemon takes the model out.")
+        emit(results=[done.result], pending=sorted({item.runtime for item in lingering}), lingering=lingering)
+    elif lingering:
+        say(f"{done.result.name} is uninstalled, and not yet out of every runtime.")
+        print_lingering(lingering)
+    else:
+        say(f"Removed {'the previous version of ' * done.previous}{done.result.name}.")
+        for line in wording.unseen(done):
+            say(line)
+    sys.exit(1 if lingering else 0)

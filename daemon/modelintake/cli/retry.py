@@ -1,9 +1,8 @@
 import click
 
 from modelintake.cli.common import finish, json_option, model_name
-from modelintake.cli.session import open_intake
+from modelintake.cli.opening import open_box
 from modelintake.system.root import Root
-from modelintake.upkeep.review import retry
 
 
 @click.command()
@@ -18,6 +17,6 @@ from modelintake.upkeep.review import retry
 @click.pass_obj
 def command(root: Root, number: int, strip_code: bool, name: str | None, as_json: bool) -> None:
     """Judge the quarantined copy of a held or refused model again, under today's policy and trust."""
-    with open_intake(root) as intake:
-        result = retry(intake, number, strip=strip_code, name=name)
+    with open_box(root) as box:
+        result = box.retry(number, strip=strip_code, name=name)
     finish([result], as_json)

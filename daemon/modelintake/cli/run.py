@@ -5,7 +5,7 @@ import click
 
 from modelintake.cli.common import emit, exit_code, json_option
 from modelintake.core.errors import PolicyError, UsageError
-from modelintake.service.daemon import Daemon, usable_policy
+from modelintake.service.daemon import Daemon
 from modelintake.service.drop.watcher import DropWatcher
 from modelintake.service.logs import open_log
 from modelintake.service.reporter import Reporter, Watcher
@@ -36,7 +36,7 @@ def command(root: Root, once: bool, style: str, as_json: bool) -> None:
     become_service_user(root)
     log = open_log(style)
     try:
-        reporter = Reporter(root, usable_policy(root), log)
+        reporter = Reporter(root, log)
     except UsageError as error:  # starting again would not help
         problems = error.problems if isinstance(error, PolicyError) else [str(error)]
         for problem in problems:
@@ -61,6 +61,7 @@ def _once(reporter: Reporter, as_json: bool) -> int:
     daemon, results = Daemon(reporter, ()), []
     with daemon.running():
         daemon.turn()
+        reporter.box.policy()
         results = DropWatcher().drain(reporter)
     if as_json:
         emit(results=results)

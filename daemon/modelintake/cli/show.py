@@ -1,17 +1,10 @@
-from pathlib import Path
-
 import click
 
 from modelintake.cli.common import emit, json_option
 from modelintake.cli.display import print_findings, print_headline, print_table, registered, say, trial_line
-from modelintake.cli.session import open_store
-from modelintake.core import limits, text
-from modelintake.core.errors import UsageError
-from modelintake.core.model import OLLAMA_PARAMETERS, OLLAMA_SYSTEM, OLLAMA_TEMPLATE
+from modelintake.cli.opening import open_box
+from modelintake.core import text
 from modelintake.core.results import Result
-from modelintake.store.ledger import Ledger, Record
-from modelintake.store.store import Store
-from modelintake.system.files import decode
 from modelintake.system.root import Root
 
 
@@ -24,14 +17,12 @@ def command(root: Root, which: str, as_json: bool) -> None:
 
     A NAME stands for the installed model, or else for the latest intake with that name.
     """
-    with open_store(root) as store:
-        record = _find(store.ledger, text.printable(which))
-        result = store.ledger.view(record)
-        history = [(e.seq, e.time, e.kind, e.actor) for e in store.ledger.chain.about(record.id)]
-        layers = _ollama_layers(store, result)
+    with open_box(root) as box:
+        result, events, layers = box.details(text.printable(which))
+    history = [(event.seq, event.time, event.kind, event.actor, event.reason) for event in events]
     if as_json:
-        events = [dict(zip(("seq", "time", "kind", "actor"), row, strict=True)) for row in history]
-        emit(results=[result], history=events, layers=layers)
+        shown = [dict(zip(("seq", "time", "kind", "actor", "reason"), row, strict=True)) for row in history]
+        emit(results=[result], history=shown, layers=layers)
         return
     print_headline(result)
     print_table(((f"{label}:", value) for label, value in _facts(result).items() if value), indent="  ")
@@ -47,16 +38,7 @@ def command(root: Root, which: str, as_json: bool) -> None:
         for line in content.splitlines():
             say(f"  | {line}")
     say("History")
-    print_table((row[1:] for row in history), indent="  ")
-
-
-def _find(ledger: Ledger, which: str) -> Record:
-    if which.isdecimal() and (record := ledger.record(int(which))):
-        return record
-    binding = ledger.binding(which)
-    if record := ledger.record(binding.current or 0 if binding else 0) or ledger.last_named(which):
-        return record
-    raise UsageError(f"There is no intake or model {which}. `modelintake list --all` shows them all.")
+    print_table(((*row[1:-1], row[-1] or " ") for row in history), indent="  ")
 
 
 def _facts(result: Result) -> dict[str, object]:
@@ -69,27 +51,15 @@ def _facts(result: Result) -> dict[str, object]:
         "Digest": result.digest,
         "Evidence": result.evidence.value,
         "Signer": result.signer,
+        "Key": result.key,
         "Serial": result.serial,
+        "Repository": " at ".join(filter(None, (result.repo, result.commit))),
         "Approval": approval and f"{approval.by}: {approval.reason}",
         "Source": source and f"{source.kind} {source.location}",
         "Stick": stick,
+        "Dropped by": source and source.owner,
         "Templates": ", ".join(result.templates),
         "Trial": result.trial and trial_line(result.trial),
         "Registered": registered(result),
         "Path": result.path,
     }
-
-
-def _ollama_layers(store: Store, result: Result) -> dict[str, str]:
-    """They steer every answer, so whoever approves the model should read them."""
-    kept = store.ledger.kept(result.id or 0)
-    return {
-        file.path: _start_of(store.blobs.path(kept[file.sha256], file.sha256))
-        for file in result.files
-        if file.path in (OLLAMA_TEMPLATE, OLLAMA_SYSTEM, OLLAMA_PARAMETERS) and file.sha256 in kept
-    }
-
-
-def _start_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return decode(file.read(limits.TEMPLATE_BYTES))

@@ -5,17 +5,15 @@ from pathlib import Path
 import click
 from msgspec.structs import asdict
 
-from modelintake.cli.common import emit, json_option
+from modelintake.cli.common import emit, json_option, reason_option
 from modelintake.cli.display import print_table, say
-from modelintake.cli.trust_changes import change, dry_run_option, rehearse
-from modelintake.core import text
-from modelintake.core.errors import UsageError
+from modelintake.cli.trust_changes import change, dry_run_option, report
 from modelintake.core.evidence import TrustedKey
 from modelintake.signatures import programs
 from modelintake.system.root import Root
-from modelintake.trust import store as trust_store
+from modelintake.trust import edits
 from modelintake.trust.pins import read_digests
-from modelintake.trust.store import TrustStore
+from modelintake.trust.store import load_store
 
 _RETRY = "To judge a held model again with this, run `modelintake retry ID`."
 
@@ -51,17 +49,27 @@ def command() -> None:
     help="Under a shared root certificate, the signer's own subject. For keyless, the signer's identity.",
 )
 @click.option("--issuer", metavar="URL", help="For keyless, who issued the identity.")
+@reason_option()
 @json_option
 @click.pass_obj
-def add(root: Root, name: str, file: Path, subject: str | None, issuer: str | None, as_json: bool) -> None:
+def add(
+    root: Root,
+    name: str,
+    file: Path,
+    subject: str | None,
+    issuer: str | None,
+    reason: str | None,
+    as_json: bool,
+) -> None:
     """Trust the public keys in FILE as the signer NAME.
 
     FILE is a key from `keygen` or OpenSSL, a root certificate, an exported OpenPGP key, an SSH or minisign
     public key, or Sigstore's trusted root. Compare the fingerprint with one that you got by another way.
     """
-    from modelintake.trust.keys import read_key_file
+    from modelintake.trust.keys import read_key_file, remarks
 
-    keys = read_key_file(trust_store.check_signer(name), file, subject=subject, issuer=issuer)
+    known = load_store(root.trust).keys
+    keys = read_key_file(edits.check_signer(name), file, subject=subject, issuer=issuer, known=known)
     notes = [
         f"These signatures need the {programs.PACKAGES[kind]} package, which is not installed."
         for kind in sorted({key.kind for key in keys} & programs.PROGRAMS.keys())
@@ -70,89 +78,102 @@ def add(root: Root, name: str, file: Path, subject: str | None, issuer: str | No
     if any(key.kind == "certificate" and not key.subject for key in keys):
         notes.append(f"Every certificate under this one signs as {name}. If others share it, use --subject.")
     same = "\n".join(f"{name} has this key already: {key.kind} {key.fingerprint}" for key in keys)
-    change(
-        root,
-        lambda store: trust_store.add_keys(store, keys),
-        as_json,
-        same,
-        notes,
-        keys=list(map(_shown, keys)),
-    )
+    notes += [remark for key in keys for remark in remarks(key)]
+    outcome = change(root, lambda store: edits.add_keys(store, keys), reason)
+    report(outcome, as_json, unchanged=same, notes=notes, keys=list(map(_shown, keys)))
 
 
 @command.command()
 @click.argument("name")
+@reason_option()
 @json_option
 @click.pass_obj
-def retire(root: Root, name: str, as_json: bool) -> None:
+def retire(root: Root, name: str, reason: str | None, as_json: bool) -> None:
     """Take no new model from a signer, or from one key.
 
     NAME is a signer or a key's fingerprint. What is installed stays. This cannot be undone.
     """
-    change(root, lambda store: trust_store.demote(store, _named(store, name), "retired"), as_json)
+    report(
+        change(root, lambda store: edits.demote(store, edits.named(store, name), "retired"), reason), as_json
+    )
 
 
 @command.command()
 @click.argument("name")
 @dry_run_option
+@reason_option()
 @json_option
 @click.pass_obj
-def revoke(root: Root, name: str, dry_run: bool, as_json: bool) -> None:
+def revoke(root: Root, name: str, dry_run: bool, reason: str | None, as_json: bool) -> None:
     """Distrust a signer or one key, and withdraw its models.
 
     NAME is a signer or a key's fingerprint. Each model that only it vouched for leaves every runtime for
-    the quarantine. This cannot be undone.
+    the quarantine. This cannot be undone. The exit code is 1 if a runtime may still serve one.
     """
-    (rehearse if dry_run else change)(
-        root, lambda store: trust_store.demote(store, _named(store, name), "revoked"), as_json
+    outcome = change(
+        root, lambda store: edits.demote(store, edits.named(store, name), "revoked"), reason, dry_run=dry_run
     )
+    report(outcome, as_json, dry_run=dry_run, withdraws=True)
 
 
 @command.command()
 @_digests_argument
+@reason_option()
 @json_option
 @click.pass_obj
-def pin(root: Root, digests: tuple[str, ...], as_json: bool) -> None:
+def pin(root: Root, digests: tuple[str, ...], reason: str | None, as_json: bool) -> None:
     """Vouch for digests, typed or from a checksum list.
 
     Give a model's digest, as `check` prints it, or the SHA-256 of a model that is a lone file or only
     GGUF files.
     """
     wanted = read_digests(digests)
-
-    def add_pins(store: TrustStore) -> TrustStore:
-        if denied := sorted(set(wanted) & set(store.denied)):
-            raise UsageError(f"{text.some(denied)} is denied, which cannot be undone. Nothing was pinned.")
-        return trust_store.pin(store, wanted)
-
-    change(root, add_pins, as_json, notes=[_RETRY])
+    report(change(root, lambda store: edits.pin_all(store, wanted), reason), as_json, notes=[_RETRY])
 
 
 @command.command()
 @_digests_argument
+@reason_option()
 @json_option
 @click.pass_obj
-def unpin(root: Root, digests: tuple[str, ...], as_json: bool) -> None:
+def unpin(root: Root, digests: tuple[str, ...], reason: str | None, as_json: bool) -> None:
     """Take pins back. What is installed stays."""
     wanted = read_digests(digests)
-    change(
-        root, lambda store: trust_store.unpin(store, wanted), as_json, "Nothing changed: no such pin is here."
-    )
+    outcome = change(root, lambda store: edits.unpin(store, wanted), reason)
+    report(outcome, as_json, unchanged="Nothing changed: no such pin is here.")
 
 
 @command.command()
 @_digests_argument
 @dry_run_option
+@reason_option()
 @json_option
 @click.pass_obj
-def deny(root: Root, digests: tuple[str, ...], dry_run: bool, as_json: bool) -> None:
+def deny(root: Root, digests: tuple[str, ...], dry_run: bool, reason: str | None, as_json: bool) -> None:
     """Refuse digests for good, and withdraw their models.
 
-    Give a model's digest, or the SHA-256 of any file that a loader reads, whoever signed it. This cannot
-    be undone.
+    Give a model's digest, or the SHA-256 of an archive or of any file that a loader reads, whoever signed
+    it. This cannot be undone. The exit code is 1 if a runtime may still serve a model.
     """
     wanted = read_digests(digests)
-    (rehearse if dry_run else change)(root, lambda store: trust_store.deny(store, wanted), as_json)
+    outcome = change(root, lambda store: edits.deny(store, wanted), reason, dry_run=dry_run)
+    report(outcome, as_json, dry_run=dry_run, withdraws=True)
+
+
+@command.command()
+@reason_option(required=True)
+@json_option
+@click.pass_obj
+def reset(root: Root, reason: str, as_json: bool) -> None:
+    """Start afresh after the trust store was lost, when there is no backup.
+
+    The new store has no signer and no pin. It keeps each revocation and denial that the ledger recorded.
+    """
+    from modelintake.cli.opening import open_box
+
+    with open_box(root) as box:
+        outcome = box.trust.reset(reason)
+    report(outcome, as_json, unchanged="The trust store is empty.")
 
 
 @command.command("list")
@@ -160,9 +181,18 @@ def deny(root: Root, digests: tuple[str, ...], dry_run: bool, as_json: bool) -> 
 @click.pass_obj
 def list_(root: Root, as_json: bool) -> None:
     """List the signers, their keys, the pins and the denials."""
-    store = trust_store.load_store(root.trust)
+    from modelintake.cli.opening import open_box
+
+    with open_box(root) as box:
+        store = box.trust.read()
     if as_json:
-        emit(keys=list(map(_shown, store.keys)), pins=store.pins, denied=store.denied, updates=store.updates)
+        emit(
+            keys=list(map(_shown, store.keys)),
+            pins=store.pins,
+            denied=store.denied,
+            updates=store.updates,
+            barred=store.barred,
+        )
         return
     rows = [(key.signer, key.state, key.kind, key.fingerprint, key.subject) for key in store.keys]
     if rows:
@@ -171,6 +201,8 @@ def list_(root: Root, as_json: bool) -> None:
         )
     else:
         say("No signer is trusted. Add one with `modelintake trust add NAME FILE`.")
+    for fingerprint, state in store.barred.items():
+        say(f"{state} the key {fingerprint}, which this box does not have")
     for verb, digests in (("pinned", store.pins), ("denied", store.denied)):
         for digest in digests:
             say(f"{verb} {digest}")
@@ -178,10 +210,3 @@ def list_(root: Root, as_json: bool) -> None:
 
 def _shown(key: TrustedKey) -> dict[str, object]:
     return {field: value for field, value in asdict(key).items() if field != "material"}
-
-
-def _named(store: TrustStore, which: str) -> list[TrustedKey]:
-    if keys := trust_store.select(store, which):
-        return keys
-    signers = text.some(sorted({key.signer for key in store.keys}), 20) or "none"
-    raise UsageError(f"'{which}' is no signer and no key's fingerprint. The signers are: {signers}.")

@@ -1,67 +1,55 @@
-"""Making one change to the trust store, and saying what came of it."""
+"""What the commands that change trust share: their options, and saying what came of a change."""
 
-import os
+import sys
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import click
 
 from modelintake.cli.common import emit
-from modelintake.cli.display import say
-from modelintake.core.errors import UsageError
+from modelintake.cli.display import print_lingering, say
+from modelintake.core import wording
+from modelintake.core.results import TrustOutcome
 from modelintake.system.root import Root
-from modelintake.trust import store as trust_store
+from modelintake.trust.edits import Edit
 from modelintake.trust.store import TrustStore
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what it would change and withdraw.")
 
 
 def change(
-    root: Root,
-    make: Callable[[TrustStore], TrustStore],
+    root: Root, make: Callable[[TrustStore], TrustStore], reason: str | None, *, dry_run: bool = False
+) -> TrustOutcome:
+    from modelintake.cli.opening import open_box  # needs Linux, and `trust pack` does not
+
+    with open_box(root) as box:
+        return box.trust.change(lambda store: Edit(make(store)), reason, dry_run=dry_run)
+
+
+def report(
+    outcome: TrustOutcome,
     as_json: bool,
+    *,
+    dry_run: bool = False,
+    withdraws: bool = False,
     unchanged: str = "Nothing changed: it was so already.",
     notes: Sequence[str] = (),
     **more: object,
-) -> None:
-    """The store is written first, so that no intake that is under way can still install a revoked model."""
-    from modelintake.cli.session import trust_changed  # needs Linux, and `trust pack` does not
-
-    if not os.path.isdir(root.config):
-        raise UsageError(f"There is no {root.config}. Run `modelintake init` first.")
-    try:
-        before, after = trust_store.change_store(root.trust, make)
-    except PermissionError:
-        raise UsageError(
-            f"Only the owner of {root.trust} can change it. Run this command with sudo."
-        ) from None
-    changes = trust_store.differences(before, after)
-    if not as_json:
-        for line in changes or unchanged.split("\n"):
-            say(line)
-    withdrawn = trust_changed(root, changes)
+) -> NoReturn:
+    """A command that `withdraws` exits 1 for as long as a runtime may serve a model that it should not."""
+    notes = [*outcome.notes, *notes]
+    lingering = outcome.lingering if withdraws or outcome.withdrawn else ()
     if as_json:
-        emit(changes=changes, results=withdrawn, notes=notes, **more)
-        return
-    for result in withdrawn:
-        say(f"Withdrew {result.name} (intake {result.id}) from every runtime into the quarantine.")
-    if not withdrawn and any(line.startswith(("revoked ", "denied ")) for line in changes):
-        say("No installed model is affected.")
-    for note in notes:
-        say(note)
-
-
-def rehearse(
-    root: Root, make: Callable[[TrustStore], TrustStore], as_json: bool, notes: Sequence[str] = ()
-) -> None:
-    """Say what `change` would do."""
-    from modelintake.cli.session import would_withdraw
-
-    before = trust_store.load_store(root.trust)
-    after = make(before)
-    changes, affected = trust_store.differences(before, after), would_withdraw(root, after.trust)
-    if as_json:
-        emit(changes=changes, results=affected, notes=notes)
-        return
-    withdrawals = (f"It would withdraw {result.name} (intake {result.id})." for result in affected)
-    for line in (*changes, *withdrawals, *notes, "That was a dry run. Nothing was changed."):
+        results = [done.result for done in outcome.withdrawn]
+        emit(changes=outcome.changes, results=results, notes=notes, lingering=lingering, **more)
+        sys.exit(1 if lingering else 0)
+    lines = list(outcome.changes or (() if dry_run else unchanged.split("\n")))
+    for done in outcome.withdrawn:
+        what = f"{'the previous version of ' * done.previous}{done.result.name} (intake {done.result.id})"
+        lines += [f"It would withdraw {what}."] if dry_run else wording.withdrawal(done, lingering)
+    if not outcome.withdrawn and any(line.startswith(("revoked ", "denied ")) for line in outcome.changes):
+        lines.append("No installed model is affected.")
+    for line in (*lines, *notes, *["That was a dry run. Nothing was changed."] * dry_run):
         say(line)
+    print_lingering(lingering)
+    sys.exit(1 if lingering else 0)

@@ -21,7 +21,6 @@ class Trait(Flag):
     NONE = 0
     UNFINISHED = auto()  # a copy that is still arriving looks like this, so a drop folder waits
     TRIAL = auto()  # a trial's outcome, worded afresh at each run
-    SUCCESSION = auto()  # about the name's history and not the model, so `rollback` waives it
     SIGNATURE = auto()  # says why a signature that came does not count
     OF_THIS_COPY = auto()  # about how the files arrived, and untrue of the package that `pack` makes
     STATE = auto()  # says what has become of an intake since its verdict
@@ -94,7 +93,7 @@ _REFUSALS: _Table = {
         "Do not use this copy. Have the signer pack it again, and find out who could have changed it.",
     ),
     "revoked": (
-        "Its signer is revoked, only a revoked signer vouched for it, or its digest is denied.",
+        "Its signer is revoked, only a revoked signer vouched for it, or it is denied, under any file names.",
         "If the model is sound, fetch it afresh and have a current signer pack it.",
     ),
     "over-limit": (
@@ -114,23 +113,22 @@ _HOLDS: _Table = {
         "Bring it signed (`modelintake pack`), or pin its digest with `modelintake trust pin`.",
     ),
     "against-policy": (
-        "The policy does not allow this format, size, licence or architecture, or this name for its signer.",
+        "The policy does not allow this format, size, licence or architecture, restricts licences and the "
+        "card cannot be read, or keeps this name for another signer.",
         "If the policy should allow it, change the policy and run `modelintake retry ID`.",
     ),
     "name-taken": (
         "Another model has this name, and this is not a newer package from the same signer.",
         "To keep both, run `modelintake retry ID --name NAME`. Accepting it replaces the other.",
-        Trait.SUCCESSION,
     ),
     "rollback": (
         "The package is no newer than a different one that was once accepted under this name.",
         "If it is meant to be the newer one, pack it again, which gives it a higher serial.",
-        Trait.SUCCESSION,
     ),
     "withdrawn": (
-        "An admin removed or rolled back this very model, and a stick or drop folder brings it again.",
+        "An admin removed or rolled back this model or its weights, and a stick or drop folder brings it "
+        "again. Or its weights are those of a denied model.",
         "Delete it from the stick, or install it on purpose with `modelintake import`.",
-        Trait.SUCCESSION,
     ),
     "derived": (
         "The model was made on this box by `--strip-code`, so nobody has signed it.",
@@ -210,7 +208,11 @@ _NOTES: _Table = {
     ),
     "repaired": ("The stored copy was damaged, and this delivery replaced it.", NOTHING),
     "waived": ("An admin approved the model in spite of a hold.", NOTHING),
-    "uncovered": ("The hashes given to `approve` do not cover this file, which a loader reads.", NOTHING),
+    "uncovered": (
+        "The evidence does not cover the file that states the licence, or the hashes given to `approve` do "
+        "not cover a file that a loader reads.",
+        NOTHING,
+    ),
     "renamed": ("A file or the model is installed under a cleaned name.", NOTHING),
     "irregular": ("A file is unusual in a way that loaders accept.", NOTHING),
     "unusual-values": (
@@ -279,6 +281,10 @@ _FAILURES: _Table = {
     "no-space": (
         "The disk or the quarantine has no room.",
         "Free some room with `modelintake purge` or `modelintake remove`, then bring the model again.",
+    ),
+    "not-ready": (
+        "The policy, the trust store or the ledger cannot be used, so no model can be judged.",
+        "`modelintake doctor` says how to put it right. Then bring the model again.",
     ),
     "internal-error": (
         "The machine or modelintake itself failed. Nothing was installed.",

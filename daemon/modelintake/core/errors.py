@@ -35,5 +35,13 @@ class PolicyError(UsageError):
         self.problems = problems
 
 
+class Damaged(UsageError):
+    """The ledger or the trust store is lost or unreadable, so the box admits nothing and adds no trust."""
+
+    def __init__(self, subject: str, cause: str, fix: str) -> None:
+        super().__init__(f"{cause} {fix}")
+        self.subject, self.cause, self.fix = subject, cause, fix
+
+
 class Stopping(BaseException):
     """The process was asked to stop. Raised at a safe point, so that long work unwinds cleanly."""

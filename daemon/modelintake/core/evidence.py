@@ -12,6 +12,7 @@ SIGNATURE_FILE = "model.sig"
 PACKAGE_FILE = "modelintake.json"
 TRUST_UPDATE_FILE = "modelintake-trust.json"
 TRUST_SIGNATURE_FILE = "modelintake-trust.sig"
+TRUST_LINK_FILE = "modelintake-trust.after"
 
 KeyState = Literal["active", "retired", "revoked"]
 

@@ -7,7 +7,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from modelintake.core import limits
-from modelintake.core.codes import CODES, Effect, Trait
+from modelintake.core.codes import CODES, NOTHING, Effect, Trait
 from modelintake.core.text import printable, shorten
 
 
@@ -19,15 +19,13 @@ class Verdict(StrEnum):
 
 
 class Finding(Struct, frozen=True):
+    """`code` is one of `CODES`, unless a later release stored the finding."""
+
     code: str
     effect: Effect
     file: str | None
     message: str
     fix: str
-
-    def __post_init__(self) -> None:
-        if self.code not in CODES:
-            raise ValueError(f"unknown finding code {self.code!r}")
 
     def has(self, trait: Trait) -> bool:
         return self.code in CODES and trait in CODES[self.code].traits
@@ -71,5 +69,6 @@ def tidy(findings: Iterable[Finding]) -> tuple[Finding, ...]:
             kept.append(item)
     for (code, effect), count in seen.items():
         if count > limits.FINDINGS_PER_CODE:
-            kept.append(finding(code, f"and {count - limits.FINDINGS_PER_CODE:,} more", effect=effect))
+            more = f"and {count - limits.FINDINGS_PER_CODE:,} more"
+            kept.append(Finding(code, effect, None, more, CODES[code].fix if code in CODES else NOTHING))
     return tuple(sorted(kept, key=lambda item: -order.index(item.effect)))

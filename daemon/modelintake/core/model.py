@@ -25,6 +25,7 @@ class Source(Struct, frozen=True):
     vendor: str = ""
     serial: str = ""
     label: str = ""
+    owner: str | None = None  # who owned the dropped files
 
 
 class Role(StrEnum):
@@ -102,6 +103,19 @@ class Inspection(Struct, frozen=True):
     card_problem: str | None = None  # why the licence in the card could not be read
     base: str | None = None  # an adapter's base model, as the adapter names it
     projectors: tuple[str, ...] = ()  # the paths among the weights that are GGUF projectors
+
+
+class Identity(Struct, frozen=True):
+    """What a model is, whatever its files are called."""
+
+    digest: str
+    content: str  # a hash of the hashes of the files that a loader reads
+    weights: frozenset[str]  # the SHA-256 of each weight file, projectors aside
+    archive: str | None = None  # the SHA-256 of the archive that it came in
+
+    def shares_weights(self, other: "Identity") -> bool:
+        """Whether one has all of the other's weight files."""
+        return self.weights <= other.weights or other.weights <= self.weights
 
 
 def digest_of(files: Iterable[tuple[str, str]]) -> str:

@@ -1,6 +1,8 @@
 """What the product reports and remembers. The field names of `Result` are a public contract."""
 
+import re
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import Literal
 
 from msgspec import Struct
@@ -10,6 +12,7 @@ from modelintake.core.findings import Finding, Verdict
 from modelintake.core.model import Format, Inspection, Source
 
 SCHEMA = 1
+HEAD = re.compile(r"[1-9][0-9]{0,17}:[0-9a-f]{64}")  # of the ledger: its last event's number and hash
 
 # Told the step ("Copying", "Checking", "Trying"), the model's name, and the bytes done and in all (or 0, 0).
 Progress = Callable[[str, str, int, int], None]
@@ -58,12 +61,15 @@ class Result(Struct, frozen=True, kw_only=True):
     verdict: Verdict
     evidence: Level = Level.NONE
     signer: str | None = None
+    key: str | None = None  # the fingerprint of the signer's key
     path: str | None = None
     findings: tuple[Finding, ...] = ()
     files: tuple[FileResult, ...] = ()
     registered: tuple[Registered, ...] = ()
     kind: str | None = None
     serial: int | None = None
+    repo: str | None = None  # this and the commit only as they were signed
+    commit: str | None = None
     licenses: tuple[str, ...] = ()
     architectures: tuple[str, ...] = ()
     templates: tuple[str, ...] = ()  # SHA-256 of each chat template
@@ -82,6 +88,11 @@ class Model(Struct, frozen=True):
     files: tuple[FileResult, ...]
     inspection: Inspection
 
+    @property
+    def tree(self) -> str:
+        """The name of its folder in the store."""
+        return PurePath(self.path).name
+
 
 class Registration(Struct, frozen=True):
     """How one installed name stands with one runtime."""
@@ -94,3 +105,43 @@ class Registration(Struct, frozen=True):
     alias: str  # the name in the runtime's own terms
     receipt: str = ""  # the runtime's own mark of what we put there, which proves it ours
     findings: tuple[Finding, ...] = ()
+    holds: tuple[str, ...] = ()  # digests that the runtime may serve under the alias
+    bases: tuple[str, ...] = ()  # and digests of the base models that it may serve with them
+    cause: str | None = None  # why it is pending
+
+
+class Lingering(Struct, frozen=True):
+    """A model that is no longer installed, and that a runtime may still serve."""
+
+    runtime: str
+    target: str
+    name: str
+    digests: tuple[str, ...]
+    cause: str
+    fix: str
+
+
+class Withdrawal(Struct, frozen=True):
+    """A model that was removed or revoked, and where it had been."""
+
+    result: Result
+    previous: bool = False  # it was only kept for `rollback`
+    runtimes: tuple[str, ...] = ()  # the kinds of runtime that had it
+    unseen: tuple[str, ...] = ()  # those among them whose server cannot be asked
+
+
+class Problem(Struct, frozen=True):
+    """Something about the box that needs the admin."""
+
+    subject: str
+    message: str
+    fix: str
+
+
+class TrustOutcome(Struct, frozen=True):
+    """What a change of trust did, or in a dry run would do."""
+
+    changes: tuple[str, ...] = ()
+    withdrawn: tuple[Withdrawal, ...] = ()
+    lingering: tuple[Lingering, ...] = ()
+    notes: tuple[str, ...] = ()

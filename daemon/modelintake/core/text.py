@@ -1,5 +1,6 @@
 """Turning outside text and plain numbers into something that is safe to show."""
 
+import time
 from collections.abc import Iterable
 
 
@@ -43,3 +44,8 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def now() -> str:
+    """The box's time, for people. No decision rests on it."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from modelintake.core import text
 from modelintake.core.codes import Effect
 from modelintake.core.findings import Finding, Verdict
-from modelintake.core.results import Result
+from modelintake.core.results import Lingering, Result, Withdrawal
 
 
 def headline(result: Result) -> str:
@@ -49,3 +49,31 @@ def progress(step: str, name: str, done: int, total: int, seconds: float) -> str
     if total and done and seconds >= 1:
         line += f", {text.duration(seconds * (total - done) / done)} left"
     return line
+
+
+def lingering(item: Lingering) -> str:
+    return f"{item.runtime} at {item.target} may still serve {item.name}. {item.cause.rstrip('.')}."
+
+
+def withdrawal(done: Withdrawal, behind: Sequence[Lingering]) -> list[str]:
+    """What became of a revoked model. A runtime is named as rid of it only if it is not in `behind`."""
+    result = done.result
+    what = f"{result.name} (intake {result.id})"
+    if done.previous:
+        return [
+            f"Moved the previous version of {what} into the quarantine, so `rollback` cannot bring it back."
+        ]
+    if any(result.digest in item.digests for item in behind):
+        return [f"Moved {what} into the quarantine. It is not yet out of every runtime."]
+    if not done.runtimes:
+        return [f"Moved {what} into the quarantine. No runtime had it."]
+    return [f"Withdrew {what} from {text.some(done.runtimes)} into the quarantine.", *unseen(done)]
+
+
+def unseen(done: Withdrawal) -> list[str]:
+    if not done.unseen:
+        return []
+    return [
+        f"There is no `url` to ask for {text.some(done.unseen)}, so a running server may keep "
+        f"{done.result.name} until it restarts."
+    ]

@@ -1,16 +1,19 @@
 """The policy and the trust store, and whether the two together let any model in."""
 
 from collections.abc import Iterator
+from contextlib import closing
 
 from modelintake.core import text
-from modelintake.core.errors import PolicyError, UsageError
-from modelintake.core.evidence import Level
+from modelintake.core.errors import Damaged, PolicyError, UsageError
+from modelintake.core.evidence import Level, Trust
 from modelintake.doctor.check import Check, ok, problem, warning
 from modelintake.policy.schema import Policy
-from modelintake.service.daemon import usable_policy
 from modelintake.signatures import programs
+from modelintake.store import trust_log
+from modelintake.store.ledger import Ledger
 from modelintake.system.root import Root
 from modelintake.trust.store import load_trust
+from modelintake.upkeep.policies import usable_policy
 
 
 def read_policy(root: Root) -> tuple[Policy | None, list[Check]]:
@@ -27,7 +30,10 @@ def read_policy(root: Root) -> tuple[Policy | None, list[Check]]:
 
 def trust(root: Root, policy: Policy) -> Iterator[Check]:
     try:
-        store = load_trust(root.trust)
+        store = _load(root)
+    except Damaged as error:
+        yield problem("trust", error.cause, error.fix)
+        return
     except (UsageError, OSError) as error:
         yield problem("trust", str(error), f"Restore {root.trust} from a backup, readable by all.")
         return
@@ -46,3 +52,12 @@ def trust(root: Root, policy: Policy) -> Iterator[Check]:
         if not programs.verifier(kind):
             message = f"{programs.PROGRAMS[kind]} is missing, so {kind} signatures cannot be checked."
             yield problem("trust", message, f"Install the {programs.PACKAGES[kind]} package.")
+
+
+def _load(root: Root) -> Trust:
+    try:
+        ledger = Ledger(root)
+    except (UsageError, OSError):  # which has a check of its own
+        return load_trust(root.trust)
+    with closing(ledger):
+        return trust_log.checked(ledger)[0].trust

@@ -1,29 +1,32 @@
 """The ledger, the room that is left, and how each runtime stands."""
 
 import shutil
-import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 
 from modelintake.core import text
-from modelintake.core.errors import Failure, UsageError
+from modelintake.core.errors import Damaged, Failure, UsageError
 from modelintake.doctor.check import Check, ok, problem, warning
 from modelintake.policy.schema import Policy
 from modelintake.runtimes.reconcile import survey
 from modelintake.store.blobs import QUARANTINE
 from modelintake.store.ledger import Ledger
 from modelintake.system.root import Root
+from modelintake.upkeep import health
 
 _NEARLY_FULL = 0.9
 
 
 def state(root: Root, policy: Policy) -> Iterator[Check]:
     try:
-        with closing(Ledger(root, read_only=True)) as ledger:
+        with closing(Ledger(root)) as ledger:
             yield _ledger(ledger)
+            yield from (problem("withdrawals", one.message, one.fix) for one in health.unfinished(ledger))
             yield from _space(root, policy, ledger)
             yield from _runtimes(root, policy, ledger)
-    except (UsageError, Failure, OSError, sqlite3.Error) as error:
+    except Damaged as error:
+        yield problem("ledger", error.cause, error.fix)
+    except (UsageError, Failure, OSError) as error:
         fix = "On a new box, run `modelintake init`. Otherwise restore the state from a backup."
         yield problem("ledger", f"The ledger cannot be read: {error}", fix)
 

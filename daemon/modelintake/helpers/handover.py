@@ -9,6 +9,7 @@ import os
 import pwd
 import stat
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +18,7 @@ from pathlib import Path
 from modelintake.core import limits
 from modelintake.core.errors import UsageError
 from modelintake.policy.load import load_policy
+from modelintake.system import owners
 from modelintake.system.privilege import SERVICE_USER
 from modelintake.system.root import Root
 
@@ -98,6 +100,7 @@ def main() -> None:
     root = Root.at(None)
     user = pwd.getpwnam(SERVICE_USER)
     handover = Handover(user.pw_uid, user.pw_gid)
+    threading.Thread(target=owners.serve, args=(owners.listen(user.pw_gid),), daemon=True).start()
     # A folder is never forgotten: the daemon goes on watching it until it is reloaded.
     folders, read_at = {root.drop}, None
     while True:

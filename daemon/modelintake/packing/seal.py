@@ -14,6 +14,7 @@ from modelintake.core.errors import Failure, UsageError
 from modelintake.core.evidence import (
     PACKAGE_FILE,
     SIGNATURE_FILE,
+    TRUST_LINK_FILE,
     TRUST_SIGNATURE_FILE,
     TRUST_UPDATE_FILE,
     Package,
@@ -128,8 +129,18 @@ def _write(
     return package
 
 
-def seal_update(update: updates.Update, key: SigningKey, out: Path) -> None:
+def seal_update(update: updates.Update, key: SigningKey, out: Path, after: updates.Folder | None) -> None:
+    """`after` is the update before this one."""
     document = msgspec.json.format(msgspec.json.encode(update)) + b"\n"
+    files = {
+        TRUST_UPDATE_FILE: document,
+        TRUST_SIGNATURE_FILE: bundle.sign(key, updates.PAYLOAD_TYPE, document),
+    }
+    if after:
+        if (serial := updates.read_update(after.document).serial) >= update.serial:
+            raise UsageError(f"The update before has serial {serial}, so --serial must be higher.")
+        link = updates.UpdateLink(hashlib.sha256(document).hexdigest(), after.sha256, serial)
+        files[TRUST_LINK_FILE] = bundle.sign(key, updates.LINK_TYPE, msgspec.json.encode(link))
     with target.writing(out) as writer:
-        writer.write(TRUST_UPDATE_FILE, [document])
-        writer.write(TRUST_SIGNATURE_FILE, [bundle.sign(key, updates.PAYLOAD_TYPE, document)])
+        for name, data in files.items():
+            writer.write(name, [data])

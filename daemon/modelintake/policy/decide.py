@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from modelintake.core import text
 from modelintake.core.codes import APPROVE, Effect, Trait
-from modelintake.core.evidence import Level, Trust
+from modelintake.core.evidence import Level, Signature, Trust
 from modelintake.core.findings import Finding, Verdict, finding, tidy, verdict_of
 from modelintake.core.model import Use
 from modelintake.core.results import Result, Trial
-from modelintake.policy import rules
-from modelintake.policy.evidence_level import Evidence, revocations, weigh
-from modelintake.policy.facts import Facts, History, Release, Waiver
+from modelintake.policy import rules, vouching
+from modelintake.policy.facts import Facts, History, Release, Serial, Waiver
 from modelintake.policy.schema import Policy
+from modelintake.policy.vouching import Evidence
 
 BY_NUMBER = re.compile(r"\b(approve|retry|purge|show) ID\b")
 _REFUSAL_FIRST = "Deal with the refusal first."
@@ -27,6 +27,9 @@ class Decision(Struct, frozen=True):
     binds: bool = False  # whether the name should now point at this intake
     is_new: bool = True  # false where the name holds this very model already
     waived: tuple[str, ...] = ()
+    vouchers: tuple[Signature, ...] = ()  # these and the serials count only if the model is accepted
+    serials: tuple[Serial, ...] = ()
+    adds_files: bool = True  # false for a copy of an installed model that brings no right to add any
 
 
 def decide(
@@ -40,54 +43,59 @@ def decide(
     waiver: Waiver | None = None,
 ) -> Decision:
     """Without a `trial`, this is the verdict so far: a trial may start only if it is `accepted`."""
-    evidence = weigh(facts, policy, trust)
+    evidence = vouching.weigh(facts, policy, trust)
+    restores = bool(waiver and waiver.restores)
 
     # 1. What no policy and no approval can change, and what the examination noticed.
     findings = [*facts.findings, *facts.staged.findings, *facts.inspection.findings, *evidence.findings]
     findings += [*rules.templates(facts, policy), *rules.other_files(facts, policy)]
-    findings += revocations(facts, trust, history)
+    findings += vouching.refusals(facts, policy, trust, history, restores=restores)
     if facts.digest is None:
         if verdict_of(findings) in (Verdict.ACCEPTED, Verdict.HELD):
             findings.append(finding("unsupported-format", "there are no safetensors or GGUF weights"))
-        return Decision(_result(facts, facts.name, evidence, findings, trial))
+        return Decision(_result(facts, facts.name, evidence, findings, trial, ()))
 
     # 2. What the policy asks of the model, its evidence and its name.
-    release = _release(facts, facts.digest, evidence)
-    findings += [*rules.evidence(facts, policy, evidence), *rules.kind_of_model(facts, policy, evidence)]
-    findings += [*rules.succession(facts, release, trust, history), *clashes]
+    serials = vouching.serials(facts, policy, trust)
+    key = evidence.signature.key if evidence.signature else None
+    signed = next((one for one in serials if one.key == key and one.name.lower() == facts.name.lower()), None)
+    release = Release(facts.digest, key, signed.serial if signed else None)
+    findings += [*rules.evidence(facts, policy, evidence), *rules.naming(facts, policy, trust, evidence)]
+    findings += rules.kind_of_model(facts, policy, evidence)
+    succession = [*rules.succession(facts.name, release, signed, trust, history)]
+    if verdict_of(findings) is not Verdict.QUARANTINED:
+        findings += vouching.denied_weights(facts, evidence, trust, history)
+        succession += vouching.removed(facts, evidence, history)
+    findings += [*succession, *clashes]
     if facts.original:
         findings.append(finding("derived", f"made here from {facts.original.digest} by removing its code"))
     if trial:
         findings += _trial_findings(
             trial, needed=policy.trial.mode == "required", derived=bool(facts.original)
         )
-    findings += [
-        finding("set-aside", "the signature does not cover this document", file=path)
-        for path in _unsigned_documents(facts, evidence)
-    ]
+    left_out = _documents_left_out(facts, evidence, trust)
+    findings += [finding("set-aside", why, file=path) for path, why in left_out.items()]
 
     # 3. A model that is here already has been through its holds.
     name, current = facts.name, history.current
     holds = [item for item in findings if item.effect is Effect.HOLD]
     is_new = not (current and current.digest == facts.digest)
-    if (
-        is_new
-        and holds
-        and history.installed_as
-        and not (facts.given_name or facts.vouching.package or waiver)
-    ):
+    asks_for_name = facts.given_name or facts.vouching.package or waiver
+    if is_new and holds and history.installed_as and not asks_for_name:
         name, is_new = history.installed_as[0], False
     if history.installed_as:
         findings.append(finding("already-installed", f"it is installed as {text.some(history.installed_as)}"))
 
     # 4. An approval counts only if it covers every hold, so that none passes unseen.
-    waived: tuple[str, ...] = ()
+    waived: list[Finding] = []
     if not is_new:
         findings = [item for item in findings if item.effect is not Effect.HOLD]
-    elif verdict_of(findings) is Verdict.HELD and waiver and _waives(waiver, facts, holds):
-        waived = tuple(dict.fromkeys(hold.code for hold in holds))
-        findings = [item for item in findings if item.effect is not Effect.HOLD]
-        findings += [finding("waived", f"{hold.code}: {hold.message}", file=hold.file) for hold in holds]
+    elif verdict_of(findings) is Verdict.HELD and waiver and waiver.digest == facts.digest:
+        needed = [hold for hold in holds if not (restores and hold in succession)]
+        if all(_can_waive(hold, facts) and waiver.covers(hold) for hold in needed):
+            waived = needed
+            findings = [item for item in findings if item.effect is not Effect.HOLD]
+            findings += [finding("waived", f"{h.code}: {h.message}", file=h.file) for h in waived]
     if verdict_of(findings) is Verdict.QUARANTINED:
         findings = [
             replace(item, fix=_REFUSAL_FIRST) if item.effect is Effect.HOLD else item for item in findings
@@ -95,19 +103,31 @@ def decide(
     elif policy.approvals and all(_can_waive(hold, facts) for hold in holds):
         findings = [_offer_approval(item) for item in findings]
 
+    # 5. What an accepted model changes.
     accepted = verdict_of(findings) is Verdict.ACCEPTED
     if accepted and is_new and current:
         back = f"`modelintake rollback {name}` goes back."
         findings.append(finding("replaced", f"it takes the place of {current.digest[:12]}", fix=back))
-    # The same model with a better signature becomes the record that later packages are compared with.
-    better = (
-        not holds
-        and release.key
-        and current
-        and (not current.key or rules.supersedes(release, current, trust))
+    better = not is_new and not holds and _is_better_record(facts, evidence, release, trust, history)
+    by_admin = is_new and (facts.source.kind == "import" or waiver is not None)
+    return Decision(
+        _result(facts, name, evidence, findings, trial, left_out),
+        release,
+        binds=accepted and (is_new or better),
+        is_new=is_new,
+        waived=tuple(dict.fromkeys(hold.code for hold in waived)),
+        vouchers=tuple(vouching.vouchers(facts, name, policy, trust)),
+        serials=tuple(serials),
+        adds_files=not history.installed_as or by_admin or (key is not None and (is_new or better)),
     )
-    result = _result(facts, name, evidence, findings, trial)
-    return Decision(result, release, accepted and (is_new or bool(better)), is_new, waived)
+
+
+def shown_holds(approved: Result) -> tuple[Finding, ...]:
+    """The holds that an approval waived, as its result records them."""
+    notes = ((item, *item.message.partition(": ")) for item in approved.findings if item.code == "waived")
+    return tuple(
+        replace(item, code=code, effect=Effect.HOLD, message=message) for item, code, _, message in notes
+    )
 
 
 def numbered(result: Result, number: int) -> Result:
@@ -116,12 +136,18 @@ def numbered(result: Result, number: int) -> Result:
     return replace(result, id=number, findings=findings)
 
 
-def _release(facts: Facts, digest: str, evidence: Evidence) -> Release:
-    if evidence.signature is None:
-        return Release(digest)
-    package = evidence.signature.package
-    name_is_signed = (facts.name_in(package) or "").lower() == facts.name.lower()
-    return Release(digest, evidence.signature.key, package.serial if package and name_is_signed else None)
+def _is_better_record(
+    facts: Facts, evidence: Evidence, release: Release, trust: Trust, history: History
+) -> bool:
+    """Whether this delivery of the installed model should be the record that its name points at."""
+    current = history.current
+    if current is None:
+        return False
+    if release.key:
+        return not current.key or rules.supersedes(release, current, trust)
+    # A pin is the box's own word. Any signature that came along could later be turned against the model.
+    newly_pinned = evidence.level is Level.PINNED and not history.evidence.meets(Level.PINNED)
+    return newly_pinned and not (facts.vouching.signatures or facts.original or current.key)
 
 
 def _trial_findings(trial: Trial, *, needed: bool, derived: bool) -> list[Finding]:
@@ -141,31 +167,33 @@ def _can_waive(hold: Finding, facts: Facts) -> bool:
     return not (facts.original and hold.has(Trait.TRIAL))
 
 
-def _waives(waiver: Waiver, facts: Facts, holds: Iterable[Finding]) -> bool:
-    # A trial words its complaint a little differently each time, so its code is what was shown.
-    shown = {hold.code for hold in waiver.holds if hold.has(Trait.TRIAL)}
-    return waiver.digest == facts.digest and all(
-        _can_waive(hold, facts) and (waiver.covers(hold) or hold.code in shown) for hold in holds
-    )
-
-
 def _offer_approval(item: Finding) -> Finding:
     if item.effect is not Effect.HOLD or "modelintake approve" in item.fix:
         return item
     return replace(item, fix=f"{item.fix} {APPROVE}")
 
 
-def _unsigned_documents(facts: Facts, evidence: Evidence) -> set[str]:
-    if evidence.signature is None:
-        return set()
-    return {file.path for file in facts.files(Use.DOCUMENT)} - set(evidence.signature.covers)
+def _documents_left_out(facts: Facts, evidence: Evidence, trust: Trust) -> dict[str, str]:
+    """By path, why a document is not installed."""
+    left_out = {}
+    for file in facts.files(Use.DOCUMENT):
+        if file.sha256 in trust.denied:
+            left_out[file.path] = "this document's SHA-256 is denied on this box"
+        elif evidence.signature and file.path not in evidence.signature.covers:
+            left_out[file.path] = "the signature does not cover this document"
+    return left_out
 
 
 def _result(
-    facts: Facts, name: str, evidence: Evidence, findings: list[Finding], trial: Trial | None
+    facts: Facts,
+    name: str,
+    evidence: Evidence,
+    findings: list[Finding],
+    trial: Trial | None,
+    left_out: Iterable[str],
 ) -> Result:
     verdict, inspection = verdict_of(findings), facts.inspection
-    installed = set(inspection.uses) - _unsigned_documents(facts, evidence)
+    installed = set(inspection.uses).difference(left_out)
     signed = evidence.signature.package if evidence.signature else None
     return Result(
         name=name,
@@ -174,10 +202,13 @@ def _result(
         verdict=verdict,
         evidence=evidence.level if facts.digest else Level.NONE,
         signer=evidence.signer,
+        key=evidence.signature.key if evidence.signature else None,
         findings=tidy(findings),
         files=facts.listing(installed if verdict is Verdict.ACCEPTED else ()),
         kind=inspection.kind if facts.digest else None,
         serial=signed.serial if signed else None,
+        repo=signed.repo if signed else None,
+        commit=signed.commit if signed else None,
         licenses=inspection.licenses,
         architectures=inspection.architectures,
         templates=tuple(dict.fromkeys(template.sha256 for template in inspection.templates)),

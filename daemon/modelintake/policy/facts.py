@@ -7,10 +7,11 @@ import msgspec
 from msgspec import Struct
 
 from modelintake.core import names
-from modelintake.core.evidence import Package, Vouching
+from modelintake.core.codes import Trait
+from modelintake.core.evidence import Level, Signature, Vouching
 from modelintake.core.findings import Finding
-from modelintake.core.model import Inspection, Role, Source, Staged, StagedFile, Use, digest_of
-from modelintake.core.results import FileResult
+from modelintake.core.model import Identity, Inspection, Role, Source, Staged, StagedFile, Use, digest_of
+from modelintake.core.results import FileResult, Model
 
 
 class Facts(Struct, frozen=True):
@@ -37,35 +38,57 @@ class Facts(Struct, frozen=True):
         files = sorted(self.staged.files, key=lambda file: (file.role is not Role.CONTENT, file.path))
         return tuple(FileResult(f.path, f.size, f.sha256, f.path in installed) for f in files)
 
+    def as_model(self, path: str = "") -> Model:
+        """The model as a loader or a runtime would get it, from the folder `path`."""
+        files = tuple(file for file in self.listing(self.inspection.uses) if file.installed)
+        return Model(self.name, self.digest or "", path, files, self.inspection)
+
     @property
     def digest(self) -> str | None:
         return digest_of((f.path, f.sha256 or "") for f in self.loaded) if self.files(Use.WEIGHTS) else None
 
     @property
-    def weights_digest(self) -> str | None:
-        """Names the weights whatever they are called and whatever lies beside them."""
-        hashes = {file.sha256 or "" for file in self.files(Use.WEIGHTS)}
-        return digest_of(("", sha256) for sha256 in hashes) if hashes else None
+    def identity(self) -> Identity | None:
+        if (digest := self.digest) is None:
+            return None
+        weights = self.files(Use.WEIGHTS)
+        main = [file for file in weights if file.path not in self.inspection.projectors] or weights
+        content = digest_of(("", sha256) for sha256 in {file.sha256 or "" for file in self.loaded})
+        archive = self.staged.archive
+        return Identity(
+            digest, content, frozenset(f.sha256 or "" for f in main), archive.sha256 if archive else None
+        )
 
     @property
     def name(self) -> str:
+        """The typed name, else the signed one. An unsigned manifest never names a model that is signed."""
         if self.given_name:
-            return self._with_variant(self.given_name)
+            return _with_variant(self.given_name, self.staged.variant)
         if self.original:
             return self.original.name
-        return self.name_in(self.vouching.package) or self.staged.name
+        signatures = sorted(self.vouching.signatures, key=lambda signature: -len(signature.covers))
+        if signed := next(filter(None, map(self.signed_name, signatures)), None):
+            return signed
+        if (package := self.vouching.package) and not signatures and names.is_name(package.name):
+            return _with_variant(package.name, self.staged.variant)
+        return self.staged.name
 
-    def name_in(self, package: Package | None) -> str | None:
+    def signed_name(self, signature: Signature) -> str | None:
+        package = signature.package
         if package is None or not names.is_name(package.name):
             return None
-        return self._with_variant(package.name)
+        # A record of format 1 has no signed variant, and keeps the name that it was accepted under.
+        return _with_variant(
+            package.name, self.staged.variant if signature.variant is None else signature.variant
+        )
 
-    def _with_variant(self, name: str) -> str:
-        """Where one name covers several quantisations, each is a variant."""
-        namespace, model, variant = names.split(name)
-        if variant and variant.lower() == (self.staged.variant or "").lower():
-            return name
-        return names.make(model, namespace, "-".join(filter(None, (variant, self.staged.variant))))
+
+def _with_variant(name: str, quantisation: str | None) -> str:
+    """Where one name covers several quantisations, each is a variant."""
+    namespace, model, variant = names.split(name)
+    if variant and variant.lower() == (quantisation or "").lower():
+        return name
+    return names.make(model, namespace, "-".join(filter(None, (variant, quantisation))))
 
 
 class Release(Struct, frozen=True):
@@ -76,13 +99,30 @@ class Release(Struct, frozen=True):
     serial: int | None = None  # only where the name was signed too
 
 
+class Serial(Struct, frozen=True):
+    """One model of a signed package that was accepted."""
+
+    package: str  # the name in the manifest
+    name: str  # that name with the model's variant
+    key: str
+    serial: int
+    digest: str
+
+
+class Relative(Struct, frozen=True):
+    """A model that the box has seen before, with the same weights as the one in hand."""
+
+    identity: Identity
+    vouchers: frozenset[str] = frozenset()  # keys
+    withdrawn: bool = False  # an admin removed it or rolled it back
+
+
 class History(Struct, frozen=True):
     current: Release | None = None  # what the name holds now
-    highest: tuple[Release, ...] = ()  # for each key, the newest package ever accepted under the name
+    serials: tuple[Serial, ...] = ()  # for each key and variant, the newest under the package's name
+    evidence: Level = Level.NONE  # what `current` was accepted on
     installed_as: tuple[str, ...] = ()  # the names that hold this digest now
-    withdrawn: bool = False
-    digest_vouchers: frozenset[str] = frozenset()  # keys that were ever seen to sign this digest
-    weights_vouchers: frozenset[str] = frozenset()
+    relatives: tuple[Relative, ...] = ()  # of the model, and of the one that it was made from
 
 
 class Waiver(Struct, frozen=True):
@@ -90,11 +130,12 @@ class Waiver(Struct, frozen=True):
 
     digest: str | None
     holds: tuple[Finding, ...] = ()  # exactly these, as they were shown
-    codes: tuple[str, ...] = ()  # and any with these codes
+    restores: bool = False  # a rollback, which may also take the name back
 
     def covers(self, hold: Finding) -> bool:
-        same = ((shown.code, shown.file, shown.message) for shown in self.holds)
-        return hold.code in self.codes or (hold.code, hold.file, hold.message) in same
+        if hold.has(Trait.TRIAL):  # worded a little differently at each run
+            return any(shown.code == hold.code for shown in self.holds)
+        return (hold.code, hold.file, hold.message) in ((s.code, s.file, s.message) for s in self.holds)
 
 
 def fingerprint(value: object) -> str:

@@ -21,10 +21,8 @@ from modelintake.core import limits
 from modelintake.core.errors import PolicyError, UsageError
 from modelintake.core.text import printable, shorten
 from modelintake.policy import values
-from modelintake.policy.schema import Policy, RuntimePolicy
+from modelintake.policy.schema import RUNTIME_KINDS, Policy, RuntimePolicy
 from modelintake.system.files import decode, read_bounded
-
-_RUNTIME_KEYS = {"hub-cache": "url", "ollama": "dir"}  # the key that this kind has no use for
 
 
 def preset(name: str) -> Path:
@@ -157,8 +155,9 @@ class _NodeReader:
                 self.complain(
                     node, f"`{prefix}{word}` is missing." + " Add `version: 1`." * (word == "version")
                 )
-        if kind is RuntimePolicy and given.get(useless := _RUNTIME_KEYS.get(given.get("kind", ""), "")):
-            self.complain(node, f"a runtime of kind {given['kind']} takes no `{useless}`.")
+        if kind is RuntimePolicy and (runtime := RUNTIME_KINDS.get(given.get("kind", ""))):
+            for useless in (word for word in ("dir", "url") if given.get(word) and word not in runtime.keys):
+                self.complain(node, f"a runtime of kind {given['kind']} takes no `{useless}`.")
         return kind(**given) if len(self.problems) == before else None
 
 
@@ -169,12 +168,18 @@ def _fold(word: str) -> str:
 def _scalar(text: str, kind: Any) -> object:
     if get_origin(kind) is Annotated:
         tag = get_args(kind)[1]
+        if tag == "runtime":
+            return _choice(text, RUNTIME_KINDS)
         return values.BY_TAG[tag](text if tag == "pattern" else text.strip())
     if kind is bool:
         return values.switch(text.strip())
     if get_origin(kind) is Literal or issubclass(kind, enum.Enum):
-        choices = {_fold(str(choice)): choice for choice in (get_args(kind) or kind)}
-        if _fold(text) not in choices:
-            raise ValueError(" or ".join(str(choice) for choice in choices.values()))
-        return choices[_fold(text)]
+        return _choice(text, get_args(kind) or kind)
     return text
+
+
+def _choice(text: str, allowed: Iterable[object]) -> object:
+    choices = {_fold(str(choice)): choice for choice in allowed}
+    if _fold(text) not in choices:
+        raise ValueError(" or ".join(str(choice) for choice in choices.values()))
+    return choices[_fold(text)]

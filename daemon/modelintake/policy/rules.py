@@ -7,9 +7,10 @@ from modelintake.core.codes import Trait
 from modelintake.core.evidence import Level, Trust
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Role, Use
-from modelintake.policy.evidence_level import Evidence, in_scope
-from modelintake.policy.facts import Facts, History, Release
+from modelintake.policy import vouching
+from modelintake.policy.facts import Facts, History, Release, Serial
 from modelintake.policy.schema import Lists, Policy
+from modelintake.policy.vouching import Evidence
 
 _EVIDENCE = {
     Level.NONE: "nothing vouches for this model",
@@ -46,7 +47,7 @@ def other_files(facts: Facts, policy: Policy) -> Iterator[Finding]:
 
 
 def evidence(facts: Facts, policy: Policy, evidence: Evidence) -> Iterator[Finding]:
-    required = policy.required(facts.source.kind)
+    required = vouching.required(facts, policy, evidence)
     if not evidence.level.meets(required):
         ways = ["Bring it signed (`modelintake pack`)"]
         if Level.PINNED.meets(required):
@@ -59,9 +60,20 @@ def evidence(facts: Facts, policy: Policy, evidence: Evidence) -> Iterator[Findi
         elif evidence.level is Level.NONE and facts.inspection.format == "safetensors":
             fix += " (`cp -r model/*` leaves behind the hashes in `.cache`.)"
         yield finding("unverified", f"{_EVIDENCE[evidence.level]}; the policy requires `{required}`", fix=fix)
-    if evidence.signer and not in_scope(facts.name, evidence.signer, policy):
+
+
+def naming(facts: Facts, policy: Policy, trust: Trust, evidence: Evidence) -> Iterator[Finding]:
+    """Whether those who vouch for the model may give it this name."""
+    name = facts.name
+    if evidence.signer and not vouching.in_scope(name, evidence.signer, policy):
         scope = text.some(policy.signer(evidence.signer).names) or "no name"
-        yield finding("against-policy", f"{evidence.signer} may sign {scope}, and not {facts.name}")
+        yield finding("against-policy", f"{evidence.signer} may sign {scope}, and not {name}")
+    elif (keepers := vouching.keepers(name, policy)) and not (facts.original or facts).given_name:
+        signers = {key.signer.lower() for _, key in vouching.valid_signatures(facts, trust)}
+        if signers.isdisjoint(map(str.lower, keepers)):
+            who = text.some(keepers)
+            fix = f"Have {who} pack it, or give it a name with `modelintake retry ID --name NAME`."
+            yield finding("against-policy", f"the policy keeps the name {name} for {who} to sign", fix=fix)
 
 
 def kind_of_model(facts: Facts, policy: Policy, evidence: Evidence) -> Iterator[Finding]:
@@ -73,12 +85,33 @@ def kind_of_model(facts: Facts, policy: Policy, evidence: Evidence) -> Iterator[
     if size > policy.max_model_size:
         most = text.size(policy.max_model_size)
         yield finding("against-policy", f"the model is {text.size(size)}, and `max_model_size` is {most}")
-    licenses = inspection.licenses
-    # Anyone could have written a card that the signature leaves out, so it cannot earn an allowance.
-    unsigned = evidence.signature and inspection.license_file not in evidence.signature.covers
-    yield from _listed("licence", "licenses", licenses, () if unsigned else licenses, policy.licenses)
+    yield from _licence(facts, policy, evidence)
     architectures = inspection.architectures
     yield from _listed("architecture", "architectures", architectures, architectures, policy.architectures)
+
+
+def _licence(facts: Facts, policy: Policy, evidence: Evidence) -> Iterator[Finding]:
+    inspection, lists = facts.inspection, policy.licenses
+    if inspection.card_problem:
+        unread = f"the model card cannot be read, so its licence is unknown: {inspection.card_problem}"
+        if lists.allow or lists.deny:
+            fix = (
+                "The policy restricts licences. Read the card, mend it or fetch it again, and bring the "
+                "model again."
+            )
+            yield finding("against-policy", unread, file=inspection.card, fix=fix)
+        else:
+            yield finding("irregular", unread, file=inspection.card)
+    stated, path = inspection.licenses, inspection.license_file
+    uncovered = path and evidence.level is not Level.NONE and not vouching.covers(facts, evidence, path)
+    if uncovered and stated:
+        yield finding(
+            "uncovered", "the licence is read from this file, which the evidence leaves out", file=path
+        )
+    # Anyone could have written a card that the signature leaves out, so it cannot earn an allowance.
+    believed = () if evidence.signature and uncovered else stated
+    if stated or not inspection.card_problem:
+        yield from _listed("licence", "licenses", stated, believed, lists)
 
 
 def _listed(
@@ -95,27 +128,26 @@ def _listed(
             yield finding("against-policy", f"the {noun} {text.some(believed)} is not in `{key}.allow`")
 
 
-def succession(facts: Facts, release: Release, trust: Trust, history: History) -> Iterator[Finding]:
-    """Whether this model may take its name."""
-    name, serial = facts.name, release.serial
-    earlier = [old for old in history.highest if same_signer(old, release, trust)]
-    if serial is not None and earlier:
-        newest = max(earlier, key=lambda old: old.serial or 0)
-        if serial <= (newest.serial or 0) and newest.digest != release.digest:
-            yield finding("rollback", f"this package has serial {serial}, and {name} has had {newest.serial}")
+def succession(
+    name: str, release: Release, signed: Serial | None, trust: Trust, history: History
+) -> Iterator[Finding]:
+    """Whether this model may take its name. `signed` is its serial, if that is the name that was signed."""
+    newer = [old.serial for old in history.serials if signed and _outranks(old, signed, trust)]
+    if signed and newer:
+        yield finding(
+            "rollback", f"this package has serial {signed.serial}, and {signed.package} has had {max(newer)}"
+        )
     current = history.current
     if current and current.digest != release.digest and not supersedes(release, current, trust):
         yield finding("name-taken", f"another model ({current.digest[:12]}) is installed as {name}")
-    if history.withdrawn and facts.source.kind != "import":
-        yield finding("withdrawn", "an admin removed or rolled back this very model")
+
+
+def _outranks(old: Serial, new: Serial, trust: Trust) -> bool:
+    """One package's variants share a serial, so an equal one counts only under the same variant."""
+    ahead = old.serial > new.serial or (old.serial == new.serial and old.name.lower() == new.name.lower())
+    return ahead and old.digest != new.digest and vouching.same_signer(old.key, new.key, trust)
 
 
 def supersedes(new: Release, old: Release, trust: Trust) -> bool:
     newer = new.serial is not None and (old.serial is None or new.serial > old.serial)
-    return newer and same_signer(old, new, trust)
-
-
-def same_signer(old: Release, new: Release, trust: Trust) -> bool:
-    """A revoked key's past says nothing: whoever stole it may have signed any serial."""
-    old_key, new_key = trust.key(old.key or ""), trust.key(new.key or "")
-    return bool(old_key and new_key and old_key.signer == new_key.signer and old_key.state != "revoked")
+    return newer and vouching.same_signer(old.key, new.key, trust)

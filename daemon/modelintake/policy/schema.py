@@ -1,6 +1,6 @@
 """The policy's keys, their types and their defaults."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -52,8 +52,21 @@ class TrialPolicy(Struct, frozen=True):
     prompts: tuple[Prompt, ...] = ()
 
 
+class RuntimeKind(NamedTuple):
+    adapter: str  # `module:Class` in `modelintake.runtimes`
+    keys: tuple[str, ...]  # which of `dir` and `url` it takes; the first says where it is
+
+
+RUNTIME_KINDS = {
+    "llama-server": RuntimeKind("llama_server:LlamaServer", ("dir", "url")),
+    "hub-cache": RuntimeKind("hub_cache:HubCache", ("dir",)),
+    "ollama": RuntimeKind("ollama:Ollama", ("url",)),
+    "llama-cpp-python": RuntimeKind("llama_cpp_python:LlamaCppPython", ("dir", "url")),
+}
+
+
 class RuntimePolicy(Struct, frozen=True):
-    kind: Literal["llama-server", "hub-cache", "ollama", "llama-cpp-python"]
+    kind: Annotated[str, "runtime"]
     dir: Folder | None = None
     url: LoopbackUrl | None = None
     names: tuple[str, ...] = ("*",)

@@ -1,11 +1,12 @@
-"""What the runtimes that read a folder share. Their mark is the digest of the tree pointed to."""
+"""What the runtimes that read a folder share. Their mark is the name of the tree pointed to."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from modelintake.core.results import Model
+from modelintake.policy.schema import Policy, RuntimePolicy
 from modelintake.system.files import sync_folder
 from modelintake.system.root import Root
 
@@ -16,9 +17,15 @@ FOREIGN = "foreign"  # the mark of whatever does not point into our store
 
 
 class FolderRuntime:
+    default_folder: str  # in the state's `runtimes`
+
     def __init__(self, root: Root, folder: Path, url: str | None) -> None:
         self.root, self.folder, self.target, self.url = root, folder, str(folder), url
         self._server: Server | None = None
+
+    @classmethod
+    def open(cls, root: Root, rules: RuntimePolicy, policy: Policy) -> Self:
+        return cls(root, Path(rules.dir or root.runtimes / cls.default_folder), rules.url)
 
     @property
     def server(self) -> "Server":

@@ -8,7 +8,7 @@ from modelintake.core.model import Format
 from modelintake.core.results import Model
 from modelintake.runtimes.folders import FOREIGN, FolderRuntime, children, drop_drafts, make_folder
 from modelintake.runtimes.protocol import Unsupported
-from modelintake.system.files import remove_tree, sync_folder, write_durably
+from modelintake.system.files import remove_tree, rename_durably, sync_folder, write_durably
 
 _PREFIX = "models--"
 _NAME_CHARS = 96
@@ -17,6 +17,7 @@ _COMMIT_CHARS = 40  # the Hub's client takes only this length for a commit
 
 class HubCache(FolderRuntime):
     kind = "hub-cache"
+    default_folder = "hub"
     formats: tuple[Format, ...] = ("safetensors",)
 
     def alias(self, name: str) -> str:
@@ -34,7 +35,11 @@ class HubCache(FolderRuntime):
         return held
 
     def intact(self, alias: str, model: Model) -> bool:
-        return _read_ref(self._repo(alias) / "refs" / "main") == model.digest[:_COMMIT_CHARS]
+        repo, revision = self._repo(alias), model.digest[:_COMMIT_CHARS]
+        return (
+            _read_ref(repo / "refs" / "main") == revision
+            and self.mark_of_link(repo / "snapshots" / revision) == model.tree
+        )
 
     def add(
         self, alias: str, model: Model, base: Model | None, claim: Callable[[str], None]
@@ -46,9 +51,11 @@ class HubCache(FolderRuntime):
         snapshot = repo / "snapshots" / revision
         make_folder(repo / "refs")
         make_folder(snapshot.parent)
-        if not snapshot.is_symlink():
-            snapshot.symlink_to(self.link_text(Path(model.path), snapshot.parent))
-            sync_folder(snapshot.parent)
+        if self.mark_of_link(snapshot) != model.tree:
+            draft = repo / "refs" / ".tmp-snapshot"
+            draft.unlink(missing_ok=True)
+            draft.symlink_to(self.link_text(Path(model.path), snapshot.parent))
+            rename_durably(draft, snapshot)
         for ref in (model.digest, "main"):
             write_durably(repo / "refs" / ref, revision.encode())
         others = {self.mark_of_link(link) for link in children(snapshot.parent) if link != snapshot}

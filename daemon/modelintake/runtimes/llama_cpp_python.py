@@ -33,6 +33,7 @@ class _ServedList(msgspec.Struct):
 
 class LlamaCppPython(FolderRuntime):
     kind = "llama-cpp-python"
+    default_folder = "llama-cpp-python"
     formats: tuple[Format, ...] = ("gguf",)
 
     @property
@@ -49,7 +50,7 @@ class LlamaCppPython(FolderRuntime):
         return held
 
     def intact(self, alias: str, model: Model) -> bool:
-        return True
+        return any(_alias(entry) == alias and self._mark(entry) == model.tree for entry in self._read()[1])
 
     def add(
         self, alias: str, model: Model, base: Model | None, claim: Callable[[str], None]

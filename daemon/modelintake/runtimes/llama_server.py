@@ -20,6 +20,7 @@ _WORKSHOP = ".modelintake"
 
 class LlamaServer(FolderRuntime):
     kind = "llama-server"
+    default_folder = "llama"
     formats: tuple[Format, ...] = ("gguf",)
 
     def alias(self, name: str) -> str:

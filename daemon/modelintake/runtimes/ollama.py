@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from msgspec import Struct
 
@@ -17,6 +17,7 @@ from modelintake.core import limits, names
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import OLLAMA_PARAMETERS, OLLAMA_SYSTEM, OLLAMA_TEMPLATE, Format, Use
 from modelintake.core.results import Model
+from modelintake.policy.schema import Policy, RuntimePolicy
 from modelintake.runtimes import gguf_prep
 from modelintake.runtimes.loopback import Server
 from modelintake.runtimes.protocol import Died, NotNow, Unsupported
@@ -68,6 +69,10 @@ class Ollama:
         self.target, self.server = url, Server(url)
         self.url: str | None = url
         self._staging = f"modelintake-staging:{hashlib.sha256(os.fsencode(root.state)).hexdigest()[:12]}-"
+
+    @classmethod
+    def open(cls, root: Root, rules: RuntimePolicy, policy: Policy) -> Self:
+        return cls(root, rules.url or DEFAULT_URL, policy.min_free_space)
 
     def alias(self, name: str) -> str:
         namespace, model, variant = names.split(name)

@@ -1,11 +1,13 @@
 """What `reconcile` asks of a runtime, and the ways in which a runtime says no."""
 
 from collections.abc import Callable, Collection
-from typing import Protocol
+from typing import Protocol, Self
 
 from modelintake.core.findings import Finding
 from modelintake.core.model import Format
 from modelintake.core.results import Model
+from modelintake.policy.schema import Policy, RuntimePolicy
+from modelintake.system.root import Root
 
 
 class NotNow(Exception):
@@ -35,6 +37,10 @@ class Runtime(Protocol):
     target: str
     url: str | None
     formats: tuple[Format, ...]
+
+    @classmethod
+    def open(cls, root: Root, rules: RuntimePolicy, policy: Policy) -> Self:
+        """The runtime that this entry of the policy names. It is not contacted yet."""
 
     def alias(self, name: str) -> str:
         """A model's name under this runtime's rules."""

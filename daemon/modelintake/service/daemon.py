@@ -11,39 +11,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from modelintake.audit import metrics
-from modelintake.core.errors import Failure, PolicyError, Stopping, UsageError
+from modelintake.core import wording
+from modelintake.core.errors import Damaged, Failure, PolicyError, Stopping, UsageError
+from modelintake.core.results import Lingering
 from modelintake.policy.facts import fingerprint
-from modelintake.policy.load import load_policy
-from modelintake.policy.schema import Policy
 from modelintake.service.reporter import Reporter, Watcher
 from modelintake.system import control, locks, pulse, systemd
-from modelintake.system.root import Root
-from modelintake.upkeep.enforce import enforce_trust
 
 _TICK_SECONDS = 5.0
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2.0, 60.0
-
-
-def usable_policy(root: Root) -> Policy:
-    """The policy, if it parses and this process can write to every folder that it names."""
-    policy = load_policy(root.policy)
-    problems = []
-    folders = [(folder, True) for folder in policy.drop.folders]
-    folders += [(runtime.dir, False) for runtime in policy.runtimes if runtime.dir]
-    for folder, must_exist in folders:
-        if not os.path.isdir(folder):
-            if must_exist:
-                problems.append(f"{root.policy}: the drop folder {folder} does not exist. Make it first.")
-        elif os.statvfs(folder).f_flag & os.ST_RDONLY:
-            problems.append(
-                f"{root.policy}: {folder} is read-only to the daemon. Run `systemctl edit modelintake`, add "
-                f"`ReadWritePaths={folder}` under `[Service]`, and restart the service."
-            )
-        elif not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
-            problems.append(f"{root.policy}: the daemon's user may not write to {folder}. Change its owner.")
-    if problems:
-        raise PolicyError(problems)
-    return policy
 
 
 class Daemon:
@@ -55,6 +31,7 @@ class Daemon:
         self._seen: tuple[object, ...] = ()
         self._next_register, self._retry = 0.0, _FIRST_RETRY_SECONDS
         self._faults: dict[str, str] = {}
+        self._lingering: list[Lingering] = []
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -73,6 +50,9 @@ class Daemon:
                 raise UsageError(f"A daemon is running on {self.reporter.root.config} already.")
             with suppress(OSError):
                 path.write_text(str(os.getpid()))
+            with suppress(PolicyError):  # a command may have acted on a newer file before there was a daemon
+                self.reporter.box.load_policy()
+            control.publish_policy(self.reporter.root, fingerprint(self.reporter.policy))
             threading.Thread(target=self._serve_reloads, daemon=True).start()
             _feed_watchdog()
             with self._surviving("recovery"):
@@ -99,34 +79,40 @@ class Daemon:
     def turn(self) -> float:
         """Do what is due, and return the seconds until something next will be."""
         pulse.beat()
+        admits = False
+        with self._surviving("trust"):
+            if withdrawn := self.reporter.box.catch_up():
+                self.reporter.conclude([done.result for done in withdrawn])
+            admits = bool(self.reporter.box.policy())
         with self._surviving("upkeep"):
             self._keep_up()
         delays = [_TICK_SECONDS, (systemd.watchdog_interval() or 60) / 3]
-        for watcher in self._watchers:
+        for watcher in self._watchers if admits else ():
             with self._surviving(type(watcher).__name__):
                 if (delay := watcher.poll(self.reporter)) is not None:
                     delays.append(delay)
         return min(delays)
 
     def _keep_up(self) -> None:
-        reporter, intake, now = self.reporter, self.reporter.intake, time.monotonic()
-        trust_files = sorted(
-            (entry.name, entry.stat().st_ctime_ns) for entry in reporter.root.trust.glob("[!.]*")
-        )
-        seen = (reporter.store.ledger.chain.last().hash, reporter.policy, trust_files)
+        reporter, box, now = self.reporter, self.reporter.box, time.monotonic()
+        seen = (reporter.store.ledger.chain.last().hash, reporter.policy)
         changed = seen != self._seen
-        if changed and seen[1:] != self._seen[1:] and (withdrawn := enforce_trust(intake)):
-            reporter.conclude(withdrawn)
         if changed or now >= self._next_register:
-            was_pending = intake.pending
-            intake.register()
+            was_pending, lingering = box.pending, box.register()
             self._retry = _FIRST_RETRY_SECONDS if changed else min(2 * self._retry, _LAST_RETRY_SECONDS)
-            self._next_register = time.monotonic() + (self._retry if intake.pending else _LAST_RETRY_SECONDS)
-            if was_pending and not intake.pending:
+            self._next_register = time.monotonic() + (self._retry if box.pending else _LAST_RETRY_SECONDS)
+            if was_pending and not box.pending:
                 self.log.info("Every runtime has caught up", kind="registered")
-            reporter.wait(
-                "runtimes", "A runtime is out of reach: modelintake status" if intake.pending else None
+            for item in lingering:
+                if item not in self._lingering:
+                    self.log.error(f"{wording.lingering(item)} {item.fix}", kind="lingering", name=item.name)
+            self._lingering = lingering
+            behind = (
+                f"{lingering[0].runtime} may still serve {lingering[0].name}"
+                if lingering
+                else "A runtime is behind"
             )
+            reporter.wait("runtimes", f"{behind}: modelintake status" if box.pending else None)
             reporter.refresh()
             control.write_metrics(reporter.root, metrics.as_text(reporter.store.ledger))
         self._seen = seen
@@ -139,13 +125,15 @@ class Daemon:
         except Exception as error:
             full = isinstance(error, OSError) and error.errno == errno.ENOSPC
             message = "The disk is full: modelintake purge" if full else f"{job} failed: {error}"
+            message = str(error) if isinstance(error, Damaged) else message
             if self._faults.get(job) != message:
                 self._faults[job] = message
                 expected = isinstance(error, OSError | Failure | UsageError)
                 self.log.error(message, kind="fault", trace=None if expected else traceback.format_exc())
-                self.reporter.show(message)
+                self.reporter.fault(job, message)
         else:
-            self._faults.pop(job, None)
+            if self._faults.pop(job, None):
+                self.reporter.fault(job, None)
 
     def _serve_reloads(self) -> None:
         """On a thread of its own, so that a reload is answered in the middle of a long copy."""
@@ -153,7 +141,8 @@ class Daemon:
             self._reloads.get()
             began, problems = time.monotonic(), []
             try:
-                self.reporter.policy = usable_policy(self.reporter.root)
+                self.reporter.box.load_policy()
+                control.publish_policy(self.reporter.root, fingerprint(self.reporter.policy))
                 self.log.info(
                     "Reloaded the policy", kind="reloaded", policy=fingerprint(self.reporter.policy)
                 )

@@ -4,21 +4,20 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from modelintake.box import Box, Listener
 from modelintake.core import text, wording
 from modelintake.core.codes import Effect
 from modelintake.core.findings import Finding, Verdict
 from modelintake.core.model import Source
 from modelintake.core.results import Result
 from modelintake.delivery.find import Found
-from modelintake.intake import Intake, Outcome
+from modelintake.intake import Outcome
 from modelintake.policy.schema import Policy
 from modelintake.service.logs import Log
 from modelintake.source.tree import Tree
 from modelintake.store.chain import Link
-from modelintake.store.store import Store
 from modelintake.system import systemd
 from modelintake.system.control import Status, write_status
-from modelintake.system.hook import run_hook
 from modelintake.system.root import Root
 
 _LEVELS = {
@@ -46,16 +45,30 @@ class Watcher(Protocol):
 
 
 class Reporter:
-    def __init__(self, root: Root, policy: Policy, log: Log) -> None:
-        self.root, self.policy, self.log = root, policy, log  # a reload replaces `policy`
-        self.store = Store(root, "daemon", self._witness)
-        self.intake = Intake(self.store, lambda: self.policy, self._progress, self._verdict)
+    def __init__(self, root: Root, log: Log) -> None:
+        self.root, self.log = root, log
+        listener = Listener(
+            self._progress,
+            lambda result: self._log_verdict(result, "verdict"),
+            lambda line: log.info(line, kind="withdrawal"),
+            lambda fault: log.warning(fault, kind="hook"),
+            self._witness,
+        )
+        self.box = Box(root, listener, "daemon")
+        self.box.load_policy()
+        self.store = self.box.store
         self.results: list[Result] = []  # of the latest delivery
         self._remark = ""
+        self._faults: dict[str, str] = {}
         self._waits: dict[str, str] = {}
         self._step: tuple[str, str] | None = None
         self._step_began = self._last_shown = 0.0
         self._shown: Status | None = None
+
+    @property
+    def policy(self) -> Policy:
+        assert self.box.loaded
+        return self.box.loaded
 
     def take(
         self, tree: Tree, source: Source, *, found: Found | None = None, patient: bool = False
@@ -63,7 +76,7 @@ class Reporter:
         """One delivery, with its verdicts logged and summed up in the status line. Never raises Exception."""
         what = source.label or source.location
         self.log.info(f"Reading {what}", kind="delivery", source=source.kind, location=source.location)
-        outcome = self.intake.take(tree, source, found=found, patient=patient)
+        outcome = self.box.intake.take(tree, source, found=found, patient=patient)
         for item in outcome.notices:
             self.notice(item)
         if outcome.recognised:
@@ -105,6 +118,14 @@ class Reporter:
             self._waits.pop(key, None)
         self.show()
 
+    def fault(self, job: str, message: str | None) -> None:
+        """Make this the status line at rest, until it is called with None."""
+        if message:
+            self._faults[job] = message
+        else:
+            self._faults.pop(job, None)
+        self.show()
+
     def refresh(self) -> None:
         """Catch up with what commands have done to the ledger."""
         ledger = self.store.ledger
@@ -117,7 +138,7 @@ class Reporter:
         self.show()
 
     def show(self, activity: str | None = None) -> None:
-        line = activity or self._at_rest()
+        line = activity or next(iter(self._faults.values()), None) or self._at_rest()
         status = Status(text.printable(line), tuple(map(text.printable, self._waits.values())))
         if status != self._shown:
             self._shown = status
@@ -145,11 +166,6 @@ class Reporter:
             return
         self._last_shown = now
         self.show(wording.progress(step, name, done, total, now - self._step_began))
-
-    def _verdict(self, result: Result) -> None:
-        self._log_verdict(result, "verdict")
-        if self.policy.on_verdict and (fault := run_hook(self.policy.on_verdict, result)):
-            self.log.warning(fault, kind="hook")
 
     def _log_verdict(self, result: Result, kind: str) -> None:
         say = getattr(self.log, _LEVELS[result.verdict])

@@ -1,12 +1,12 @@
 """The files of the store and the quarantine. Bytes get here by hard link from staging, never by a copy.
 
-Blobs and quarantined files are named by their SHA-256, and a model's tree by its digest, so nothing from a
+Blobs and quarantined files are named by their SHA-256, and a model's tree after its digest, so nothing from a
 delivery is ever a path here, except the checked paths inside a tree.
 """
 
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from modelintake.system.files import remove_tree, rename_durably, sync_folder
@@ -48,28 +48,41 @@ class BlobStore:
         if files:
             sync_folder(self._folders[area])
 
-    def install_tree(self, digest: str, files: Mapping[str, str]) -> None:
+    def install_tree(self, tree: str, files: Mapping[str, str]) -> None:
         """Build a model's tree from paths and SHA-256 values. A loader sees all of it or none."""
         growing = self.path(MODELS, _INCOMING)
         remove_tree(growing)
         for folder in link_tree(growing, {path: self.path(BLOBS, sha256) for path, sha256 in files.items()}):
             folder.chmod(0o555)
             sync_folder(folder)
-        remove_tree(self.path(MODELS, digest))
-        rename_durably(growing, self.path(MODELS, digest))
+        remove_tree(self.path(MODELS, tree))
+        rename_durably(growing, self.path(MODELS, tree))
+
+    def align_tree(self, tree: str, files: Mapping[str, str]) -> None:
+        """Give a tree that is in use these files, one step at a time. Only its documents ever differ."""
+        top = self.path(MODELS, tree)
+        for path in [path for path in top.rglob("*") if not path.is_dir()]:
+            if path.relative_to(top).as_posix() not in files:
+                with _writable(path.parent):
+                    path.unlink()
+        for folder in sorted((path for path in top.rglob("*") if path.is_dir()), reverse=True):
+            if not any(folder.iterdir()):
+                with _writable(folder.parent):
+                    folder.rmdir()
+        for name in files:
+            for folder in (top / parent for parent in reversed(Path(name).parents[:-1])):
+                if not folder.is_dir() and folder.parent.is_dir():
+                    with _writable(folder.parent):
+                        folder.mkdir(0o555)
+        self.refresh((tree, path, sha256) for path, sha256 in files.items())
 
     def refresh(self, links: Iterable[tuple[str, str, str]]) -> None:
-        """Point existing trees at blobs that were replaced. Takes (digest, path, SHA-256)."""
-        for digest, path, sha256 in links:
-            blob, target = self.path(BLOBS, sha256), self.path(MODELS, digest) / path
-            if _same(blob, target) or not target.parent.is_dir():
-                continue
-            target.parent.chmod(0o755)
-            try:
-                self._relink(blob, target)
-            finally:
-                target.parent.chmod(0o555)
-            sync_folder(target.parent)
+        """Point existing trees at blobs that were replaced. Takes (tree, path, SHA-256)."""
+        for tree, path, sha256 in links:
+            blob, target = self.path(BLOBS, sha256), self.path(MODELS, tree) / path
+            if not _same(blob, target) and target.parent.is_dir() and blob.exists() and not target.is_dir():
+                with _writable(target.parent):
+                    self._relink(blob, target)
 
     def discard(self, strays: Iterable[tuple[str, str]]) -> None:
         areas = set()
@@ -91,6 +104,16 @@ class BlobStore:
         incoming.unlink(missing_ok=True)
         os.link(source, incoming)
         os.replace(incoming, target)
+
+
+@contextmanager
+def _writable(folder: Path) -> Iterator[None]:
+    folder.chmod(0o755)
+    try:
+        yield
+    finally:
+        folder.chmod(0o555)
+    sync_folder(folder)
 
 
 def _same(one: Path, other: Path) -> bool:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,6 +9,8 @@ from msgspec import Struct
 
 from modelintake import __version__
 from modelintake.core.results import Result
+from modelintake.core.text import now
+from modelintake.store import records
 from modelintake.store.database import Database
 
 START = "0" * 64
@@ -24,6 +25,7 @@ class Event(Struct, frozen=True, kw_only=True):
     version: str
     policy: str | None = None  # a hash of the policy that was in force
     intake: int | None = None
+    reason: str | None = None  # in the actor's own words
     result: Result | None = None
     detail: dict[str, Any] = {}
 
@@ -42,10 +44,6 @@ class Link(NamedTuple):
     @property
     def head(self) -> str:
         return f"{self.seq}:{self.hash}"
-
-
-def now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def link_hash(previous: str, body: str) -> str:
@@ -73,6 +71,8 @@ class Chain:
     def append(self, kind: str, actor: str, **fields: Any) -> None:
         with self._db.transaction():
             last = self.last()
+            if fields.get("result"):
+                fields["result"] = records.stored(fields["result"])
             event = Event(seq=last.seq + 1, time=now(), kind=kind, actor=actor, version=__version__, **fields)
             body = msgspec.json.encode(event).decode()
             row = (event.seq, kind, event.intake, body, link_hash(last.hash, body))
@@ -87,6 +87,12 @@ class Chain:
 
     def about(self, intake: int) -> list[Event]:
         rows = self._db.run("SELECT seq, body, hash FROM events WHERE intake = ? ORDER BY seq", intake)
+        return [Link(*row).event for row in rows]
+
+    def of_kind(self, kind: str, after: int = 0) -> list[Event]:
+        rows = self._db.run(
+            "SELECT seq, body, hash FROM events WHERE kind = ? AND seq > ? ORDER BY seq", kind, after
+        )
         return [Link(*row).event for row in rows]
 
     def last_of(self, kind: str) -> Event | None:

@@ -6,28 +6,48 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from modelintake.core import text
-from modelintake.core.errors import Failure
-from modelintake.core.findings import Verdict, finding
-from modelintake.core.model import Role
+from modelintake.core.errors import Declined
+from modelintake.core.findings import Verdict
 from modelintake.core.results import Model, Result
 from modelintake.policy.decide import Decision, numbered
-from modelintake.policy.evidence_level import vouchers
 from modelintake.policy.facts import Facts, fingerprint
 from modelintake.policy.schema import Policy
-from modelintake.store import ownership
+from modelintake.store import lineage, ownership, records
 from modelintake.store.blobs import BLOBS, MODELS, QUARANTINE
-from modelintake.store.chain import now
-from modelintake.store.ledger import encode
+from modelintake.store.ledger import Binding, Ledger, Record
+from modelintake.store.placement import Placement, place
 from modelintake.store.store import Store
 
 
 class Action(NamedTuple):
-    """Why a decision is being made, and which record it belongs to."""
+    """Why a decision is being made, and how the ledger stood when the work on it began."""
 
-    action: str  # "intake", "approve", "retry", "strip-code", "rollback" or "late-evidence"
+    kind: str  # "intake", "approve", "retry", "strip-code", "rollback" or "late-evidence"
     delivery: int
-    intake: int | None = None  # None makes a new record
-    withdraws: str | None = None  # the digest that a rollback turns its back on
+    since: int  # the last event before it began
+    record: Record | None = None  # the kept copy that is judged, as it was found
+    binding: Binding | None = None  # the name that is rolled back, as it was found
+    reason: str | None = None
+
+    @property
+    def intake(self) -> int | None:
+        """The record that is decided again. None makes a new one."""
+        return self.record.id if self.record and self.kind not in ("strip-code", "rollback") else None
+
+    def require_unchanged(self, ledger: Ledger) -> None:
+        """Raise Declined if another command has got to the record or the name since they were found."""
+        if self.binding and ledger.binding(self.binding.name) != self.binding:
+            name = self.binding.name
+            raise Declined(
+                f"{name} was changed or removed meanwhile, so it was not rolled back. See `modelintake show "
+                f"{name}`."
+            )
+        if self.record and ledger.record(self.record.id) != self.record:
+            number = self.record.id
+            raise Declined(
+                f"Intake {number} was purged or decided meanwhile, so nothing was done. See `modelintake "
+                f"show {number}`."
+            )
 
 
 def commit_failure(store: Store, result: Result, delivery: int, trace: str | None) -> Result:
@@ -39,48 +59,55 @@ def commit_failure(store: Store, result: Result, delivery: int, trace: str | Non
     return result
 
 
-def commit(store: Store, facts: Facts, folder: Path, decision: Decision, policy: Policy, why: Action) -> int:
-    """Keep the staged files where the verdict says, and return the intake's number."""
-    ledger, result = store.ledger, decision.result
-    accepted = result.verdict is Verdict.ACCEPTED
-    areas, result = _areas(store, facts, result, policy)
-    tree = result.digest if accepted else None
-    damaged = tree and ledger.is_damaged(tree)
-    installs = tree and (damaged or not ledger.model(tree) or not store.blobs.path(MODELS, tree).is_dir())
-    if damaged:
-        result = replace(
-            result, findings=(*result.findings, finding("repaired", "the damaged copy is replaced"))
-        )
-
-    store.add_strays([*areas, *([(MODELS, tree)] if tree else [])])
-    staged = {file.sha256: file for file in facts.staged.files if file.blob}
-    for area in (QUARANTINE, BLOBS):
-        store.blobs.put(area, {sha: folder / str(staged[sha].blob) for place, sha in areas if place == area})
-    installed = tuple(file for file in result.files if file.installed)
-    if tree and installs:
-        store.blobs.install_tree(tree, {file.path: file.sha256 or "" for file in installed})
-    query = "SELECT digest, path, sha256 FROM model_files WHERE sha256 = ?"
-    store.blobs.refresh(row for area, sha in areas if area == BLOBS for row in ledger.db.run(query, sha))
-
+def commit(
+    store: Store, facts: Facts, folder: Path, decision: Decision, policy: Policy, why: Action
+) -> Record:
+    """Keep the staged files where the verdict says, and return the intake's record."""
+    db = store.ledger.db
+    placed = place(store, facts, decision, policy, why.intake)
+    _shelve(store, facts, folder, placed)
+    sizes = {file.sha256: file.size for file in facts.staged.files}
     with store.change():
         number = why.intake or _new_intake(store, why.delivery)
-        ownership.forget_files(store, number)
-        for area, sha256 in areas:
-            ledger.db.run("INSERT INTO kept VALUES (?, ?, ?, ?)", number, area, sha256, staged[sha256].size)
-        for pair in vouchers(facts):
-            ledger.db.run("INSERT OR IGNORE INTO vouchers VALUES (?, ?)", *pair)
-        values = (encode(facts), encode(decision.release), number)
-        ledger.db.run("UPDATE intakes SET facts = ?, release = ? WHERE id = ?", *values)
-        ownership.write_result(store, _stamped(result, number), why.action, policy=fingerprint(policy))
-        if tree and installs:
-            _record_model(store, Model(result.name, tree, "", installed, facts.inspection))
+        for area, sha256 in placed.areas:
+            db.run("INSERT OR IGNORE INTO kept VALUES (?, ?, ?, ?)", number, area, sha256, sizes[sha256])
+        ownership.release_stored(store, number, number)
+        old = db.value("SELECT facts FROM intakes WHERE id = ?", number)
+        release = records.dump(decision.release) if decision.release else None
+        values = (records.dump(facts, old), release, placed.model.tree if placed.model else None, number)
+        db.run("UPDATE intakes SET facts = ?, release = ?, tree = ? WHERE id = ?", *values)
+        lineage.learn(db, facts)
+        result = _stamped(placed.result, number)
+        ownership.write_result(store, result, why.kind, policy=fingerprint(policy), reason=why.reason)
+        if placed.model:
+            for model in {model.tree: model for model in (*placed.builds, placed.model)}.values():
+                _record_model(store, model)
+            lineage.add_vouchers(db, placed.model.digest, (signature.key for signature in decision.vouchers))
+            lineage.raise_serials(db, decision.serials)
         if decision.binds:
-            _bind(store, decision, number, why)
-    return number
+            _bind(store, facts, decision, number, why)
+    return Record(number, why.delivery, result, result.verdict is not Verdict.ACCEPTED)
+
+
+def _shelve(store: Store, facts: Facts, folder: Path, placed: Placement) -> None:
+    """A tree that is in use and gets other documents is left to the sweep, after the transaction."""
+    trees = {model.tree for model in (*placed.builds, placed.model) if model}
+    store.add_strays([*placed.areas, *((MODELS, tree) for tree in trees)])
+    staged = {file.sha256: folder / file.blob for file in facts.staged.files if file.blob}
+    for area in (QUARANTINE, BLOBS):
+        store.blobs.put(area, {sha256: staged[sha256] for place, sha256 in placed.areas if place == area})
+    for model in placed.builds:
+        store.blobs.install_tree(model.tree, {file.path: file.sha256 or "" for file in model.files})
+    query = (
+        "SELECT tree, path, sha256 FROM model_files JOIN models USING (tree) WHERE sha256 = ? AND NOT "
+        "(damaged AND digest = ?)"
+    )
+    stored = (sha256 for area, sha256 in placed.areas if area == BLOBS)
+    store.blobs.refresh(row for sha256 in stored for row in store.ledger.db.run(query, sha256, facts.digest))
 
 
 def _stamped(result: Result, number: int) -> Result:
-    return replace(numbered(result, number), time=now())
+    return replace(numbered(result, number), time=text.now())
 
 
 def _new_intake(store: Store, delivery: int) -> int:
@@ -89,58 +116,36 @@ def _new_intake(store: Store, delivery: int) -> int:
     return number
 
 
-def _areas(store: Store, facts: Facts, result: Result, policy: Policy) -> tuple[set[tuple[str, str]], Result]:
-    """Where each staged file goes. The evidence of an accepted model stays with it in the store."""
-    accepted = result.verdict is Verdict.ACCEPTED
-    installed = {file.path for file in result.files if file.installed}
-    areas, sizes = set(), {}
-    for file in facts.staged.files:
-        if file.blob and file.sha256:
-            stays = accepted and (file.path in installed or file.role is Role.EVIDENCE)
-            areas.add((BLOBS if stays else QUARANTINE, file.sha256))
-            sizes[file.sha256] = file.size
-    new = {(area, sha) for area, sha in areas if area == QUARANTINE and not store.ledger.is_kept(area, sha)}
-    needed = sum(sizes[sha256] for _, sha256 in new)
-    if not needed or (used := store.ledger.area_size(QUARANTINE)) + needed <= policy.max_quarantine_size:
-        return areas, result
-    full = (
-        f"the quarantine holds {text.size(used)} of its {text.size(policy.max_quarantine_size)}, "
-        f"and cannot take {text.size(needed)} more"
-    )
-    fix = "Make room with `modelintake purge`, or raise `max_quarantine_size` in the policy."
-    if not accepted:
-        why = text.some(dict.fromkeys(item.code for item in result.findings if item.effect != "note"))
-        raise Failure("no-space", f"{full}. The model would be {result.verdict} ({why})", fix=fix)
-    note = finding("left-in-place", f"the set-aside files were not kept: {full}", fix=fix)
-    return areas - new, replace(result, findings=(*result.findings, note))
-
-
 def _record_model(store: Store, model: Model) -> None:
     db = store.ledger.db
-    db.run("DELETE FROM models WHERE digest = ?", model.digest)
-    db.run("INSERT INTO models VALUES (?, 0, ?)", model.digest, encode(model))
+    old = db.value("DELETE FROM models WHERE tree = ? RETURNING model", model.tree)
+    db.run(
+        "INSERT INTO models VALUES (?, 0, ?, ?)",
+        model.tree,
+        records.dump(replace(model, path=""), old),
+        model.digest,
+    )
     for file in model.files:
-        db.run("INSERT INTO model_files VALUES (?, ?, ?)", model.digest, file.path, file.sha256)
+        db.run("INSERT INTO model_files VALUES (?, ?, ?)", model.tree, file.path, file.sha256)
 
 
-def _bind(store: Store, decision: Decision, number: int, why: Action) -> None:
-    ledger, name, release = store.ledger, decision.result.name, decision.release
-    assert release
-    old = ledger.binding(name)
-    previous = None if old is None else old.current if decision.is_new and old.current else old.previous
-    if previous and (record := ledger.record(previous)) and record.result.digest == release.digest:
+def _bind(store: Store, facts: Facts, decision: Decision, number: int, why: Action) -> None:
+    ledger, name, identity = store.ledger, decision.result.name, facts.identity
+    assert identity
+    old = ledger.binding(name) or Binding(name, None, None)
+    replaced = ledger.digest_under(name)
+    previous = ledger.record((old.current if decision.is_new and old.current else old.previous) or 0)
+    if previous and previous.result.digest == identity.digest:
         previous = None
-    ownership.set_binding(store, old.name if old else name, number, previous)
-    ledger.db.run("DELETE FROM withdrawn WHERE digest = ?", release.digest)
-    if why.withdraws:
-        ledger.db.run("INSERT OR IGNORE INTO withdrawn VALUES (?)", why.withdraws)
-    if release.key and release.serial is not None:
-        highest = ledger.db.value("SELECT serial FROM serials WHERE name = ? AND key = ?", name, release.key)
-        if highest is None or release.serial > int(highest):
-            row = (name, release.key, str(release.serial), release.digest)
-            ledger.db.run("INSERT OR REPLACE INTO serials VALUES (?, ?, ?, ?)", *row)
+    ownership.set_binding(store, old.name, number, previous.id if previous else None)
+    if (dropped := ledger.record(old.previous or 0)) and not ledger.models_of(dropped.result.digest or ""):
+        store.note("expire", intake=dropped.id, detail={"name": old.name, "digest": dropped.result.digest})
+    if decision.is_new:
+        lineage.restore(ledger.db, identity)
+    if why.binding and replaced:
+        lineage.withdraw(ledger.db, replaced)
     # Earlier deliveries of this model need no approval any more.
     query = "SELECT id FROM intakes WHERE digest = ? AND waiting AND verdict = 'held'"
-    for earlier in map(ledger.record, ledger.db.column(query, release.digest)):
+    for earlier in map(ledger.record, ledger.db.column(query, identity.digest)):
         if earlier and earlier.result.name.lower() == name.lower():
             ownership.supersede(store, earlier, number)

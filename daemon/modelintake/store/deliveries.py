@@ -9,8 +9,9 @@ from modelintake.core.errors import Failure
 from modelintake.core.findings import Verdict
 from modelintake.core.model import Source
 from modelintake.core.results import Result
-from modelintake.store.chain import now
-from modelintake.store.ledger import Ledger, encode
+from modelintake.core.text import now
+from modelintake.store import records
+from modelintake.store.ledger import Ledger
 from modelintake.store.store import Store
 
 
@@ -23,7 +24,7 @@ class Delivery:
     def number(self) -> int:
         """Made when first needed, so that a delivery with nothing to record leaves no row."""
         query = "INSERT INTO deliveries (time, source) VALUES (?, ?) RETURNING id"
-        number: int = self._db.value(query, now(), encode(self.source))
+        number: int = self._db.value(query, now(), records.dump(self.source))
         return number
 
     def mark(self, mark: str) -> None:

@@ -1,19 +1,24 @@
 """What the ledger knows. Changes that involve files go through `store.py`."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
+from modelintake.core.errors import Damaged, Failure, UsageError
+from modelintake.core.evidence import Level
 from modelintake.core.findings import Verdict, finding, tidy
-from modelintake.core.results import Model, Registered, Registration, Result
+from modelintake.core.results import Lingering, Model, Registered, Registration, Result
 from modelintake.policy.facts import Facts, History, Release
+from modelintake.store import lineage, records, schema
 from modelintake.store.chain import Chain
 from modelintake.store.database import Database
 from modelintake.system.root import Root
 
 _PAGE = 200
+_UNTOLD = "It has not been told yet."
+_TELL = "Start the daemon, or run `modelintake verify`."
 
 
 class Record(NamedTuple):
@@ -31,15 +36,95 @@ class Binding(NamedTuple):
     previous: int | None
 
 
-def encode(value: object) -> str:
-    return msgspec.json.encode(value).decode()
+class KeptFile(NamedTuple):
+    area: str
+    sha256: str
+    size: int
+    intake: int  # the first that keeps it
+
+
+def was_used(root: Root) -> bool:
+    """Whether this state folder has had a ledger."""
+    with suppress(OSError):
+        if root.ledger.exists() or root.reserve.exists():
+            return True
+    return any(
+        folder.is_dir() and any(folder.iterdir()) for folder in (root.blobs, root.quarantine, root.models)
+    )
+
+
+def lost(root: Root, cause: str) -> Damaged:
+    return Damaged(
+        "the ledger",
+        f"The ledger {root.ledger} {cause}, so this box admits no model and adds no trust.",
+        f"Restore it from a backup, with the daemon stopped. To start afresh on purpose, move {root.state} "
+        "away, run `modelintake init`, and take the old models out of each runtime.",
+    )
 
 
 class Ledger:
-    def __init__(self, root: Root, *, read_only: bool = False) -> None:
+    def __init__(self, root: Root, actor: str | None = None) -> None:
+        """An older format is migrated in the actor's name. With no actor, nothing is ever written.
+
+        Raises Damaged if the ledger is lost.
+        """
         self.root = root
-        self.db = Database(root.ledger, read_only=read_only)
-        self.chain = Chain(self.db)
+        if not root.ledger.exists():
+            if was_used(root):
+                raise lost(root, "is gone")
+            raise UsageError(f"{root.config} is not set up. Run `modelintake init` first.")
+        try:
+            self.db = Database(root.ledger)
+            self.chain = Chain(self.db)
+            version = self.db.version
+            self._require_whole(version)
+        except Failure as error:
+            raise lost(root, f"cannot be read ({error.__cause__})") from error
+        if version < schema.VERSION:
+            from modelintake.store.migration import migrate
+
+            if actor is None:
+                self.db.detach()
+            migrate(self.db, root, actor or "")
+        if actor is None:
+            self.db.run("PRAGMA query_only = ON")
+
+    def require_present(self) -> None:
+        """Raise Damaged if the file was lost after it was opened."""
+        if not self.root.ledger.exists():
+            raise lost(self.root, "is gone")
+        try:
+            self._require_whole(self.db.version)
+        except Failure as error:
+            raise lost(self.root, f"cannot be read ({error.__cause__})") from error
+
+    def _require_whole(self, version: int) -> None:
+        if version > schema.VERSION:
+            raise UsageError(
+                f"{self.root.ledger} was written by a newer release (format {version}; this one knows "
+                f"{schema.VERSION}). It was left untouched. Install the newer modelintake."
+            )
+        # Format 1 could be made with no event, by a command that ran before `init`.
+        if not version or not (
+            self.chain.last().seq or (version == 1 and not self.db.value("SELECT 1 FROM intakes"))
+        ):
+            raise lost(self.root, "is empty")
+
+    def consistent(self) -> AbstractContextManager[None]:
+        """No commit falls between the reads in this block."""
+        return self.db.transaction(write=False)
+
+    def integrity(self) -> str | None:
+        """What SQLite finds wrong with the file."""
+        found = str(self.db.value("PRAGMA quick_check"))
+        return None if found == "ok" else found
+
+    def mark(self, name: str) -> str | None:
+        value: str | None = self.db.value("SELECT value FROM marks WHERE name = ?", name)
+        return value
+
+    def set_mark(self, name: str, value: str) -> None:
+        self.db.run("INSERT OR REPLACE INTO marks VALUES (?, ?)", name, value)
 
     def close(self) -> None:
         self.db.close()
@@ -75,12 +160,33 @@ class Ledger:
             "installed": self.db.value("SELECT count(current) FROM names"),
             "held": waiting.get(Verdict.HELD, 0),
             "quarantined": waiting.get(Verdict.QUARANTINED, 0),
-            "damaged": self.db.value("SELECT count(*) FROM models WHERE damaged"),
+            "damaged": self.db.value("SELECT count(DISTINCT digest) FROM models WHERE damaged"),
         }
 
+    def verdict_counts(self) -> dict[str, int]:
+        return dict(self.db.run("SELECT verdict, count(*) FROM intakes GROUP BY verdict"))
+
+    def waiting_ids(self) -> frozenset[int]:
+        return frozenset(self.db.column("SELECT id FROM intakes WHERE waiting"))
+
     def facts(self, number: int) -> Facts:
-        return msgspec.json.decode(
-            self.db.value("SELECT facts FROM intakes WHERE id = ?", number), type=Facts
+        return records.load(self.db.value("SELECT facts FROM intakes WHERE id = ?", number), Facts)
+
+    def release(self, number: int) -> Release:
+        """Of an intake that was accepted."""
+        return records.load(self.db.value("SELECT release FROM intakes WHERE id = ?", number), Release)
+
+    def approval_of(self, result: Result) -> Result | None:
+        """The result of the `approve` that this result's approval goes back to."""
+        approved = (event.result for event in reversed(self.chain.of_kind("approve")))
+        wanted = result.approval and (result.digest, result.approval.by, result.approval.reason)
+        return next(
+            (
+                r
+                for r in approved
+                if r and r.approval and (r.digest, r.approval.by, r.approval.reason) == wanted
+            ),
+            None,
         )
 
     def _records(self, condition: str, *values: object) -> Iterator[Record]:
@@ -88,7 +194,7 @@ class Ledger:
         after = 0
         while rows := self.db.run(f"{query} LIMIT {_PAGE}", after, *values):
             for number, delivery, result, waiting in rows:
-                yield Record(number, delivery, msgspec.json.decode(result, type=Result), bool(waiting))
+                yield Record(number, delivery, records.load(result, Result), bool(waiting))
             after = rows[-1][0]
 
     def view(self, record: Record) -> Result:
@@ -96,18 +202,26 @@ class Ledger:
         result = record.result
         if result.verdict is not Verdict.ACCEPTED or result.digest is None:
             return result
-        if self.digest_under(result.name) != result.digest:
+        model = self.model_under(result.name)
+        if model is None or model.digest != result.digest:
             gone = finding("uninstalled", f"it is no longer installed as {result.name}")
             files = tuple(replace(file, installed=False) for file in result.files)
             return replace(result, findings=(gone, *result.findings), files=files)
-        if self.is_damaged(result.digest):
+        if self.is_damaged(model.tree):
             return replace(
                 result, findings=(finding("damaged", "its stored copy is damaged"), *result.findings)
             )
+        if set(model.files) != {file for file in result.files if file.installed}:
+            others = (
+                replace(f, installed=False)
+                for f in result.files
+                if replace(f, installed=True) not in model.files
+            )
+            result = replace(result, files=(*model.files, *others), licenses=model.inspection.licenses)
         ours = [r for r in self.registrations(result.name) if r.digest == result.digest]
         return replace(
             result,
-            path=str(self.root.models / result.digest),
+            path=model.path,
             registered=tuple(Registered(r.runtime, r.alias) for r in ours if r.state == "registered"),
             findings=tidy([*result.findings, *(item for r in ours for item in r.findings)]),
         )
@@ -139,50 +253,74 @@ class Ledger:
         digest: str | None = self.db.value(query, name)
         return digest
 
-    def model(self, digest: str) -> Model | None:
-        stored = self.db.value("SELECT model FROM models WHERE digest = ?", digest)
-        return self._model(stored) if stored else None
+    def model(self, tree: str) -> Model | None:
+        return next(iter(self._models("tree = ?", tree)), None)
 
-    def is_damaged(self, digest: str) -> bool:
-        return bool(self.db.value("SELECT damaged FROM models WHERE digest = ?", digest))
+    def model_under(self, name: str) -> Model | None:
+        """The model that the name holds, damaged or not."""
+        return next(
+            iter(
+                self._models(
+                    "tree = (SELECT tree FROM names JOIN intakes ON id = current WHERE name = ?)", name
+                )
+            ),
+            None,
+        )
+
+    def models_of(self, digest: str) -> list[Model]:
+        return self._models("digest = ?", digest)
+
+    def trees(self) -> list[str]:
+        return self.db.column("SELECT tree FROM models")
+
+    def is_damaged(self, tree: str) -> bool:
+        return bool(self.db.value("SELECT damaged FROM models WHERE tree = ?", tree))
 
     def installed(self) -> list[Model]:
         """What the runtimes should have."""
         rows = self.db.run(
-            "SELECT name, model FROM names JOIN intakes ON id = current JOIN models USING (digest) "
+            "SELECT name, tree, model FROM names JOIN intakes ON id = current JOIN models USING (tree) "
             "WHERE NOT damaged ORDER BY name"
         )
-        return [replace(self._model(stored), name=name) for name, stored in rows]
+        return [replace(self._model(tree, stored), name=name) for name, tree, stored in rows]
 
-    def _model(self, stored: str) -> Model:
-        model = msgspec.json.decode(stored, type=Model)
-        return replace(model, path=str(self.root.models / model.digest))  # a root may be moved or restored
+    def _models(self, condition: str, value: str) -> list[Model]:
+        rows = self.db.run(f"SELECT tree, model FROM models WHERE {condition} ORDER BY tree", value)
+        return [self._model(*row) for row in rows]
+
+    def _model(self, tree: str, stored: str) -> Model:
+        return replace(records.load(stored, Model), path=str(self.root.models / tree))  # a root may be moved
 
     def history(self, facts: Facts) -> History:
-        signed = facts.original or facts
-        serials = self.db.run("SELECT digest, key, serial FROM serials WHERE name = ?", facts.name)
         names = "SELECT name FROM names JOIN intakes ON id = current WHERE digest = ? ORDER BY name"
-        vouchers = "SELECT key FROM vouchers WHERE digest = ?"
-        binding = self.binding(facts.name)
+        current = self.db.run(
+            "SELECT release, json_extract(result, '$.evidence') FROM names JOIN intakes ON id = current "
+            "WHERE name = ?",
+            facts.name,
+        )
         return History(
-            current=self._release(binding.current) if binding and binding.current else None,
-            highest=tuple(Release(digest, key, int(serial)) for digest, key, serial in serials),
+            current=records.load(current[0][0], Release) if current else None,
+            evidence=Level(current[0][1]) if current else Level.NONE,
+            serials=lineage.serials(self.db, facts),
             installed_as=tuple(self.db.column(names, facts.digest)),
-            withdrawn=bool(self.db.value("SELECT 1 FROM withdrawn WHERE digest = ?", facts.digest)),
-            digest_vouchers=frozenset(self.db.column(vouchers, signed.digest)),
-            weights_vouchers=frozenset(self.db.column(vouchers, signed.weights_digest)),
+            relatives=lineage.relatives(self.db, facts),
         )
 
-    def _release(self, number: int) -> Release:
-        return msgspec.json.decode(
-            self.db.value("SELECT release FROM intakes WHERE id = ?", number), type=Release
-        )
+    def has_seen(self, sha256: str) -> bool:
+        return lineage.has_seen(self.db, sha256)
 
     # Kept files
 
     def kept(self, number: int) -> dict[str, str]:
         """For each SHA-256 that this intake keeps, the area that it is in."""
         return dict(self.db.run("SELECT sha256, area FROM kept WHERE intake = ?", number))
+
+    def kept_files(self) -> list[KeptFile]:
+        query = "SELECT area, sha256, size, min(intake) FROM kept GROUP BY area, sha256"
+        return list(map(KeptFile._make, self.db.run(query)))
+
+    def is_in_a_tree(self, sha256: str) -> bool:
+        return bool(self.db.value("SELECT 1 FROM model_files WHERE sha256 = ?", sha256))
 
     def area_size(self, area: str) -> int:
         query = "SELECT total(size) FROM (SELECT DISTINCT sha256, size FROM kept WHERE area = ?)"
@@ -202,21 +340,45 @@ class Ledger:
             if name
             else self.db.column("SELECT registration FROM registrations ORDER BY name, runtime")
         )
-        return [msgspec.json.decode(row, type=Registration) for row in rows]
+        return [records.load(row, Registration) for row in rows]
 
-    def pending(self) -> dict[tuple[str, str], list[str]]:
-        """For each runtime and its address, the names that it has yet to add or to remove."""
-        behind: dict[tuple[str, str], list[str]] = {}
+    def pending(self) -> dict[tuple[str, str], list[Registration]]:
+        """For each runtime and its address, what it has yet to add or to remove."""
+        behind: dict[tuple[str, str], list[Registration]] = {}
         query = (
-            "SELECT runtime, target, name FROM registrations WHERE json_extract(registration, '$.state') = ?"
+            "SELECT registration FROM registrations WHERE json_extract(registration, '$.state') = 'pending'"
         )
-        for runtime, target, name in self.db.run(query, "pending"):
-            behind.setdefault((runtime, target), []).append(name)
+        for row in (records.load(stored, Registration) for stored in self.db.column(query)):
+            behind.setdefault((row.runtime, row.target), []).append(row)
         return behind
+
+    def lingering(self) -> list[Lingering]:
+        """Each model that a runtime may still serve, though it is removed, revoked, replaced or damaged."""
+        query = (
+            "SELECT lower(name), models.digest FROM names JOIN intakes ON id = current JOIN models USING "
+            "(tree)"
+        )
+        with self.db.transaction(write=False):
+            allowed, rows = dict(self.db.run(f"{query} WHERE NOT damaged")), self.registrations()
+        found, anywhere = [], set(allowed.values())
+        for row in rows:
+            gone = [digest for digest in row.holds if digest != allowed.get(row.name.lower())]
+            gone += [digest for digest in row.bases if digest not in anywhere]
+            if gone:
+                fix = row.findings[0].fix if row.cause and row.findings else _TELL
+                found.append(
+                    Lingering(row.runtime, row.target, row.name, tuple(gone), row.cause or _UNTOLD, fix)
+                )
+        return found
 
     def put_registration(self, registration: Registration) -> None:
         key = (registration.runtime, registration.target, registration.name)
-        self.db.run("INSERT OR REPLACE INTO registrations VALUES (?, ?, ?, ?)", *key, encode(registration))
+        old = self.db.value(
+            "SELECT registration FROM registrations WHERE runtime = ? AND target = ? AND name = ?", *key
+        )
+        self.db.run(
+            "INSERT OR REPLACE INTO registrations VALUES (?, ?, ?, ?)", *key, records.dump(registration, old)
+        )
 
     def drop_registration(self, registration: Registration) -> None:
         key = (registration.runtime, registration.target, registration.name)

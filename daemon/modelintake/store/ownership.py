@@ -9,18 +9,25 @@ from msgspec.structs import replace
 
 from modelintake.core.findings import Verdict, finding
 from modelintake.core.results import Result
+from modelintake.policy.facts import Release
+from modelintake.store import lineage, records
 from modelintake.store.blobs import BLOBS, MODELS, QUARANTINE
-from modelintake.store.ledger import Record, encode
+from modelintake.store.ledger import Binding, Record
 from modelintake.store.store import Store
 
 
-def write_result(store: Store, result: Result, action: str, **fields: Any) -> None:
+def write_result(store: Store, result: Result, kind: str, **fields: Any) -> None:
+    """Make this the intake's result, with an event of this kind."""
     waiting = result.verdict in (Verdict.HELD, Verdict.QUARANTINED)
-    values = (result.digest, result.verdict.value, waiting, encode(result), result.id)
-    store.ledger.db.run(
-        "UPDATE intakes SET digest = ?, verdict = ?, waiting = ?, result = ? WHERE id = ?", *values
-    )
-    store.note(action, intake=result.id, result=result, **fields)
+    _rewrite(store, result, waiting)
+    store.note(kind, intake=result.id, result=result, **fields)
+
+
+def _rewrite(store: Store, result: Result, waiting: bool) -> None:
+    db = store.ledger.db
+    stored = records.dump(result, db.value("SELECT result FROM intakes WHERE id = ?", result.id))
+    values = (result.digest, result.verdict.value, waiting, stored, result.id)
+    db.run("UPDATE intakes SET digest = ?, verdict = ?, waiting = ?, result = ? WHERE id = ?", *values)
 
 
 def forget_files(store: Store, intake: int, area: str | None = None) -> None:
@@ -32,31 +39,69 @@ def close(store: Store, record: Record, why: str) -> None:
     """The intake keeps its verdict, and no longer waits for anyone."""
     if record.waiting:
         findings = (finding("closed", why), *record.result.findings)
-        result = encode(replace(record.result, findings=findings))
-        store.ledger.db.run("UPDATE intakes SET waiting = 0, result = ? WHERE id = ?", result, record.id)
+        _rewrite(store, replace(record.result, findings=findings), waiting=False)
+
+
+def release_stored(store: Store, intake: int, by: int) -> None:
+    """Let go of an intake's quarantined files that intake `by` has in the store.
+
+    Others stay until a purge.
+    """
+    query = (
+        "DELETE FROM kept WHERE intake = ? AND area = ? "
+        "AND sha256 IN (SELECT sha256 FROM kept WHERE intake = ? AND area = ?) RETURNING area, sha256"
+    )
+    store.add_strays(store.ledger.db.run(query, intake, QUARANTINE, by, BLOBS))
 
 
 def supersede(store: Store, earlier: Record, by: int) -> None:
-    """Let go of those of a held model's files that the store now has. Any others stay until a purge."""
-    stored = [sha256 for sha256, area in store.ledger.kept(by).items() if area == BLOBS]
-    query = "DELETE FROM kept WHERE intake = ? AND area = ? AND sha256 = ? RETURNING area, sha256"
-    for sha256 in stored:
-        store.add_strays(store.ledger.db.run(query, earlier.id, QUARANTINE, sha256))
+    release_stored(store, earlier.id, by)
     close(store, earlier, f"the same model was accepted as intake {by}")
     store.note("superseded", intake=earlier.id, detail={"by": by})
 
 
 def set_binding(store: Store, name: str, current: int | None, previous: int | None) -> None:
-    """Point a name at intakes, and let go of each model that no name needs after that."""
+    """Point a name at intakes, and let go of each tree and each model that no name needs after that."""
     db = store.ledger.db
-    bound = "SELECT digest FROM names JOIN intakes ON id IN (current, previous)"
-    before = db.column(f"{bound} WHERE name = ?", name)
+    bound = "SELECT tree, digest FROM names JOIN intakes ON id IN (current, previous)"
+    before = db.run(f"{bound} WHERE name = ?", name)
     db.run("DELETE FROM names WHERE name = ?", name)
     if current or previous:
         db.run("INSERT INTO names VALUES (?, ?, ?)", name, current, previous)
-    for digest in before:
-        if not db.value(f"{bound} WHERE digest = ?", digest):
-            db.run("DELETE FROM models WHERE digest = ?", digest)
-            store.add_strays([(MODELS, digest)])
+    for tree, digest in before:
+        if not db.run(f"{bound} WHERE tree = ?", tree):
+            db.run("DELETE FROM models WHERE tree = ?", tree)
+            store.add_strays([(MODELS, tree)])
+        if not db.run(f"{bound} WHERE digest = ?", digest):
             for intake in db.column("SELECT id FROM intakes WHERE digest = ?", digest):
                 forget_files(store, intake, BLOBS)
+
+
+def stored_files(store: Store, record: Record) -> list[str]:
+    """The SHA-256 of each file that any delivery of this model has in the store."""
+    query = "SELECT DISTINCT sha256 FROM kept JOIN intakes ON id = intake WHERE digest = ? AND area = ?"
+    return store.ledger.db.column(query, record.result.digest, BLOBS)
+
+
+def quarantine(store: Store, record: Record) -> None:
+    """Make the intake the owner, in the quarantine, of its `stored_files`. They must be linked there."""
+    query = "SELECT ?, ?, sha256, size FROM kept JOIN intakes ON id = intake WHERE digest = ? AND area = ?"
+    store.ledger.db.run(
+        f"INSERT OR IGNORE INTO kept {query}", record.id, QUARANTINE, record.result.digest, BLOBS
+    )
+
+
+def set_release(store: Store, intake: int, release: Release) -> None:
+    store.ledger.db.run("UPDATE intakes SET release = ? WHERE id = ?", records.dump(release), intake)
+
+
+def set_damaged(store: Store, tree: str, damaged: bool) -> None:
+    store.ledger.db.run("UPDATE models SET damaged = ? WHERE tree = ?", damaged, tree)
+
+
+def uninstall(store: Store, binding: Binding) -> None:
+    """Take a name away, and remember that its versions were removed."""
+    for record in map(store.ledger.record, filter(None, (binding.current, binding.previous))):
+        assert record
+        lineage.withdraw(store.ledger.db, record.result.digest)
+    set_binding(store, binding.name, None, None)

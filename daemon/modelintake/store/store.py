@@ -5,18 +5,21 @@ transaction gives them an owner. Whatever is killed and when, sweeping the stray
 the files and the ledger in agreement.
 """
 
-import os
+import errno
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 from typing import Any, Self
 
 from modelintake.core import limits
-from modelintake.core.errors import Failure, UsageError
+from modelintake.core.errors import Failure
 from modelintake.store.blobs import MODELS, BlobStore
 from modelintake.store.chain import Link
-from modelintake.store.ledger import Ledger
+from modelintake.store.database import Database
+from modelintake.store.ledger import Ledger, was_used
 from modelintake.system import locks
-from modelintake.system.files import remove_tree, sync_folder
+from modelintake.system.files import keep_reserve, remove_tree, rename_durably, sync_folder
 from modelintake.system.root import Root
 
 _RESERVE_BYTES = 4 * limits.MIB
@@ -33,20 +36,33 @@ def lay_out(root: Root) -> None:
             sync_folder(folder.parent)
 
 
+def create(root: Root, actor: str) -> None:
+    """Give a new state folder its ledger, whole or not at all. One that has had a ledger is left alone."""
+    from modelintake.store import migration
+
+    if was_used(root):
+        return
+    lay_out(root)
+    draft = root.private / "new-ledger.db"
+    for leftover in root.private.glob(f"{draft.name}*"):
+        leftover.unlink()
+    draft.touch()
+    with closing(Database(draft)) as db:
+        migration.create(db, actor)
+    rename_durably(draft, root.ledger)
+
+
 class Store:
     def __init__(self, root: Root, actor: str, witness: Callable[[Link], None] | None = None) -> None:
         """`witness` is shown each event once it is durable, so that a copy of the head lives elsewhere."""
-        if not root.state.is_dir():
-            raise UsageError(f"{root.config} is not set up. Run `modelintake init` first.")
-        if not root.ledger.exists():
-            lay_out(root)
-            if any(root.blobs.iterdir()) or any(root.quarantine.iterdir()):
-                raise UsageError(
-                    f"The ledger {root.ledger} is gone, and models are still stored. Restore it from a "
-                    f"backup, or move {root.state} away to start afresh."
-                )
         self.root, self.actor, self._witness = root, actor, witness
-        self.ledger = Ledger(root)
+        try:
+            self.ledger = Ledger(root, actor)
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            self.spend_reserve()  # on the migration
+            self.ledger = Ledger(root, actor)
         self.blobs = BlobStore(root)
         lay_out(root)
 
@@ -60,12 +76,16 @@ class Store:
         return locks.hold(self.root.private / f"{name}.lock", waiting)
 
     @contextmanager
-    def intake_lock(self, waiting: Callable[[], None] | None = None) -> Iterator[None]:
-        """Intakes never interleave, and each starts with empty staging."""
-        with self.lock("intake", waiting):
-            self._clear_staging()
-            self._keep_reserve()
-            yield
+    def workspace(self) -> Iterator[Path]:
+        """A folder in staging that is this intake's alone, and is gone afterwards."""
+        self._clear_staging()
+        self.keep_reserve()
+        with ExitStack() as stack:
+            with self.lock("staging"):
+                folder = Path(tempfile.mkdtemp(prefix="intake-", dir=self.root.staging))
+                stack.enter_context(locks.attempt(folder))
+            stack.callback(remove_tree, folder)
+            yield folder
 
     @contextmanager
     def commit_lock(self) -> Iterator[None]:
@@ -88,9 +108,17 @@ class Store:
             assert self._witness
             self._witness(link)
 
-    def note(self, kind: str, **fields: Any) -> None:
-        """Add an event inside a change."""
-        self.ledger.chain.append(kind, self.actor, **fields)
+    def note(self, kind: str, *, actor: str | None = None, **fields: Any) -> None:
+        """Add an event inside a change.
+
+        The actor is the one who opened the store, unless another is named.
+        """
+        self.ledger.chain.append(kind, actor or self.actor, **fields)
+
+    def record(self, kind: str, **fields: Any) -> None:
+        """Add an event that changes nothing else."""
+        with self.change():
+            self.note(kind, **fields)
 
     def add_strays(self, strays: Iterable[tuple[str, str]]) -> None:
         with self.ledger.db.transaction():
@@ -99,33 +127,37 @@ class Store:
 
     def recover(self) -> None:
         """Clear up after a crash. Safe at any time: it leaves a running intake's staging alone."""
-        with locks.attempt(self.root.private / "intake.lock") as idle:
-            if idle:
-                self._clear_staging()
+        self._clear_staging()
         with self.commit_lock():
             pass
 
     def spend_reserve(self) -> None:
         """Deleting has to be recorded first, and on a full disk that takes room that was put by."""
-        (self.root.private / "reserve").unlink(missing_ok=True)
+        self.root.reserve.unlink(missing_ok=True)
 
-    def _keep_reserve(self) -> None:
-        reserve = self.root.private / "reserve"
-        if not reserve.exists() or reserve.stat().st_size < _RESERVE_BYTES:
-            with suppress(OSError), reserve.open("wb") as file:
-                os.posix_fallocate(file.fileno(), 0, _RESERVE_BYTES)
+    def keep_reserve(self) -> None:
+        """Put room by. Where the disk is nearly full it takes only part of what is free."""
+        keep_reserve(self.root.reserve, _RESERVE_BYTES)
 
     def _clear_staging(self) -> None:
-        for leftover in self.root.staging.iterdir():
-            remove_tree(leftover)
+        """A workspace that nobody has locked belongs to an intake that died."""
+        with self.lock("staging"):
+            for leftover in self.root.staging.iterdir():
+                with suppress(FileNotFoundError), locks.attempt(leftover) as abandoned:
+                    if abandoned:
+                        remove_tree(leftover)
 
     def _sweep(self) -> None:
         ledger = self.ledger
         self.blobs.tidy()
         if strays := ledger.db.run("SELECT area, name FROM strays"):
+            trees = {name: ledger.model(name) for area, name in strays if area == MODELS}
+            for tree, model in trees.items():
+                if model and not ledger.is_damaged(tree):
+                    self.blobs.align_tree(tree, {file.path: file.sha256 or "" for file in model.files})
             self.blobs.discard(
                 (area, name)
                 for area, name in strays
-                if not (ledger.model(name) if area == MODELS else ledger.is_kept(area, name))
+                if not (trees[name] if area == MODELS else ledger.is_kept(area, name))
             )
             ledger.db.run("DELETE FROM strays")

@@ -1,4 +1,4 @@
-"""How commands and the daemon reach each other: a lock, two small files and SIGHUP."""
+"""How commands and the daemon reach each other: a lock, a few small files and SIGHUP."""
 
 import os
 import signal
@@ -37,6 +37,20 @@ def daemon_pid(root: Root) -> int | None:
     with locks.attempt(lock_path(root)) as free, suppress(ValueError):
         return None if free else int(read_bounded(lock_path(root), limits.KIB))
     return None
+
+
+def publish_policy(root: Root, fingerprint: str) -> None:
+    """Tell commands which policy this daemon has."""
+    _publish(root.private / "daemon.policy", f"{os.getpid()} {fingerprint}".encode())
+
+
+def daemon_agrees(root: Root, fingerprint: str) -> bool:
+    """Whether the daemon has this policy, or none is running."""
+    if (pid := daemon_pid(root)) is None:
+        return True
+    with suppress(FileNotFoundError):
+        return read_bounded(root.private / "daemon.policy", limits.KIB) == f"{pid} {fingerprint}".encode()
+    return False
 
 
 def write_status(root: Root, status: Status) -> None:

@@ -8,6 +8,7 @@ import stat
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from modelintake.core import limits, text
@@ -57,6 +58,17 @@ def write_durably(path: Path, data: bytes, mode: int = 0o644) -> None:
 def rename_durably(old: Path, new: Path) -> None:
     os.replace(old, new)
     sync_folder(new.parent)
+
+
+def keep_reserve(path: Path, size: int) -> None:
+    """Hold room in a file that is deleted when the disk is full. It takes at most half of what is free."""
+    with suppress(OSError):
+        held = path.stat().st_size if path.exists() else 0
+        if held < size:
+            with path.open("ab") as file:
+                os.posix_fallocate(
+                    file.fileno(), 0, min(size, held + shutil.disk_usage(path.parent).free // 2)
+                )
 
 
 def remove_tree(folder: Path) -> None:

@@ -14,8 +14,9 @@ _RETRY_SECONDS = 0.02
 
 @contextmanager
 def attempt(path: Path) -> Iterator[bool]:
-    """Hold the lock if it is free, and say whether it was."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    """Hold the lock on a folder or a file if it is free, and say whether it was. A file is made if needed."""
+    flags = os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT
+    descriptor = os.open(path, flags | os.O_NOFOLLOW, 0o600)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 SERVICE_USER = "modelintake"
 _ANSWER_BYTES = limits.GIB  # an audit export holds the whole ledger
+_NO_LOGIN = 2**32 - 1
 _FIRST_UID = None if sys.platform == "win32" else os.getuid()  # before any drop
 
 
@@ -42,21 +43,23 @@ class _WorkReport(msgspec.Struct):
 
 
 def real_user() -> str:
-    """The person at the keyboard: the one behind `sudo` or `su`, else the current user."""
-    if name := os.environ.get("SUDO_USER") or os.environ.get("DOAS_USER"):
-        return printable(name)
+    """The user who logged in, as the kernel records it, else the one who began this process."""
     if _FIRST_UID is None:
         import getpass
 
         return printable(getpass.getuser())
+    with suppress(OSError, ValueError):
+        if (uid := int(Path("/proc/self/loginuid").read_text())) != _NO_LOGIN:
+            return user_name(uid)
+    return user_name(_FIRST_UID)
+
+
+def user_name(uid: int) -> str:
     import pwd
 
-    if _FIRST_UID == 0:
-        with suppress(OSError, ValueError, KeyError, OverflowError):
-            return pwd.getpwuid(int(Path("/proc/self/loginuid").read_text())).pw_name
     with suppress(KeyError):
-        return pwd.getpwuid(_FIRST_UID).pw_name
-    return f"uid {_FIRST_UID}"
+        return printable(pwd.getpwuid(uid).pw_name)
+    return f"uid {uid}"
 
 
 def account_to_become(root: Root) -> Account | None:

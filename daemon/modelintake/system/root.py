@@ -56,6 +56,11 @@ class Root(NamedTuple):
         return self.private / "ledger.db"
 
     @property
+    def reserve(self) -> Path:
+        """Room that is put by, so that a removal can be recorded on a full disk."""
+        return self.private / "reserve"
+
+    @property
     def blobs(self) -> Path:
         return self.private / "blobs"
 

@@ -1,11 +1,15 @@
-"""The trust store: one file, replaced in one step, and the changes that may be made to it.
+"""The trust store: one file that only root writes, with a log of who changed it.
 
-A key only ever moves from active to retired to revoked, and no key and no denial is ever removed.
+The service user cannot write it and root does not touch the ledger, so the log is how a change gets into
+the ledger in the right name, whoever opens the box next.
 """
 
+import errno
+import hashlib
 import os
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -13,32 +17,95 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from modelintake.core import limits, text
-from modelintake.core.errors import UsageError
+from modelintake.core.errors import Damaged, UsageError
 from modelintake.core.evidence import KeyState, Trust, TrustedKey, Versioned
-from modelintake.system.files import read_bounded, write_durably
+from modelintake.core.stored import keep_unknown
+from modelintake.system.files import keep_reserve, read_bounded, write_durably
 
-FORMAT = 1
+FORMAT = 2
 STORE_FILE = "trust.json"
-STATES = ("active", "retired", "revoked")
+INHERITED = "format-1"  # the id of the change that stands for all that a store of format 1 held
 
-_SIGNER = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
-_SELECTOR = re.compile(rf"{_SIGNER.pattern}|[0-9A-Fa-f ]{{40,}}|(?:SHA256:|RW)[A-Za-z0-9+/]{{43,}}")
-
-
-class TrustError(UsageError):
-    """The store cannot be read, so nothing can be decided."""
+_RESERVE_BYTES = 256 * limits.KIB  # and as much again as the store itself takes
 
 
-class TrustStore(Struct, frozen=True, forbid_unknown_fields=True):
+class UpdateMark(Struct, frozen=True):
+    """A trust update that was applied."""
+
+    signer: str
+    key: str
+    serial: int
+    sha256: str
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    id: str
+    time: str = ""
+    actor: str = ""
+    reason: str | None = None
+    lines: tuple[str, ...] = ()
+    revoked: tuple[str, ...] = ()  # fingerprints, or PRIMARY/SUBKEY
+    denied: tuple[str, ...] = ()
+    update: UpdateMark | None = None
+    serials: dict[str, int] = {}  # in the inherited change: the last update that each key had signed
+    keys_before: int = 0  # keys are only ever appended, so this says which the store had
+    replaces: str | None = None  # in a reset: the last change that the ledger had of the lost store
+    checksum: str = ""  # of the store after this change
+
+
+class TrustStore(Struct, frozen=True):
     format: int
     keys: tuple[TrustedKey, ...]
     pins: tuple[str, ...]
     denied: tuple[str, ...]
-    updates: dict[str, int]  # by fingerprint: the serial of the last trust update that the key signed
+    updates: dict[str, int]  # by fingerprint: the highest serial of a trust update that the key signed
+    barred: dict[str, KeyState] = {}  # fingerprints, in lower case, of demoted keys that the box never had
+    log: tuple[Change, ...] = ()
 
     @property
     def trust(self) -> Trust:
         return Trust(self.keys, frozenset(self.pins), frozenset(self.denied))
+
+    @property
+    def revoked(self) -> set[str]:
+        """Each revoked key's fingerprint, and PRIMARY/SUBKEY for each revoked subkey."""
+        whole = {key.fingerprint for key in self.keys if key.state == "revoked"}
+        return whole | {f"{key.fingerprint}/{sub}" for key in self.keys for sub in key.revoked_subkeys}
+
+    @property
+    def checksum(self) -> str:
+        keys = [(k.fingerprint, k.signer, k.state, k.material, k.revoked_subkeys) for k in self.keys]
+        content = (keys, self.pins, self.denied, self.updates, self.barred)
+        return hashlib.sha256(msgspec.json.encode(content, order="deterministic")).hexdigest()
+
+    def trust_without(self, changes: Sequence[Change]) -> Trust:
+        """The trust as it would be if these changes had revoked and denied nothing."""
+        marks = {mark for change in changes for mark in change.revoked}
+        keys = tuple(
+            replace(
+                key,
+                state="active" if key.fingerprint in marks else key.state,
+                revoked_subkeys=tuple(
+                    s for s in key.revoked_subkeys if f"{key.fingerprint}/{s}" not in marks
+                ),
+            )
+            for key in self.keys
+        )
+        return Trust(
+            keys, frozenset(self.pins), frozenset(self.denied).difference(*(c.denied for c in changes))
+        )
+
+
+EMPTY = TrustStore(FORMAT, (), (), (), {})
+
+
+def damaged(folder: Path, cause: str) -> Damaged:
+    return Damaged(
+        "the trust store",
+        f"The trust store {folder / STORE_FILE} {cause}, so this box admits no model and changes no trust.",
+        "Restore it from a backup, or start afresh on purpose with `modelintake trust reset --reason TEXT`. "
+        "`modelintake remove NAME` works meanwhile.",
+    )
 
 
 def load_trust(folder: Path) -> Trust:
@@ -46,133 +113,68 @@ def load_trust(folder: Path) -> Trust:
 
 
 def load_store(folder: Path) -> TrustStore:
-    path = folder / STORE_FILE
+    """A missing file gives `EMPTY`: only the ledger can tell whether there should be one."""
     try:
-        data = read_bounded(path, limits.TRUST_BYTES)
+        return _parse(read_bounded(folder / STORE_FILE, limits.TRUST_BYTES), folder)
     except FileNotFoundError:
-        return TrustStore(FORMAT, (), (), (), {})
+        return EMPTY
+
+
+@lru_cache(maxsize=1)
+def _parse(data: bytes, folder: Path) -> TrustStore:
     try:
         if (found := msgspec.json.decode(data, type=Versioned).format) > FORMAT:
-            raise TrustError(
-                f"{path} was written by a newer modelintake (format {found}; this one reads {FORMAT}). "
-                "Install that release again."
+            raise UsageError(
+                f"{folder / STORE_FILE} was written by a newer modelintake (format {found}; this one reads "
+                f"{FORMAT}). Install that release again."
             )
-        return msgspec.json.decode(data, type=TrustStore)
+        store = msgspec.json.decode(data, type=TrustStore)
+        if found < FORMAT:
+            return _upgraded(store)
+        if not store.log or store.log[-1].checksum != store.checksum:
+            raise ValueError("it is not as its last change left it")
     except (ValueError, RecursionError) as error:
-        raise TrustError(
-            f"The trust store {path} is damaged ({text.printable(str(error))}), so no model can be judged. "
-            "Restore it from a backup. Deleting it would forget every revocation."
-        ) from error
+        raise damaged(folder, f"is damaged ({text.printable(str(error))})") from error
+    return store
 
 
-def change_store(folder: Path, change: Callable[[TrustStore], TrustStore]) -> tuple[TrustStore, TrustStore]:
-    """Make one change under the store's lock. Gives the store before and after."""
+def _upgraded(store: TrustStore) -> TrustStore:
+    if any(key.kind == "openpgp" for key in store.keys):
+        from modelintake.trust.keys import with_own_revocations
+
+        store = replace(store, keys=tuple(map(with_own_revocations, store.keys)))
+    inherited = Change(
+        id=INHERITED, revoked=tuple(sorted(store.revoked)), denied=store.denied, serials=store.updates
+    )
+    return replace(store, format=FORMAT, log=(inherited,))
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Held from reading the store to saving it."""
     from modelintake.system import locks  # not on every system that only reads the store
 
     if not folder.is_dir():
         folder.mkdir()
         os.chmod(folder, 0o755)
     with locks.hold(folder / ".lock"):
-        before = load_store(folder)
-        after = change(before)
-        if after != before:
-            data = msgspec.json.format(msgspec.json.encode(after)) + b"\n"
-            if len(data) > limits.TRUST_BYTES:
-                raise UsageError(f"This would take the trust store past {text.size(limits.TRUST_BYTES)}.")
-            write_durably(folder / STORE_FILE, data)
-    return before, after
+        yield
 
 
-def check_signer(name: str) -> str:
-    if not _SIGNER.fullmatch(name):
-        raise UsageError(
-            f"'{text.printable(text.shorten(name))}' cannot be a signer's name. Use up to 64 letters, "
-            "digits, '_', '.', '@' and '-', such as it-team."
-        )
-    return name
-
-
-def signer_from(file: Path) -> str:
-    """A signer's name that suits a key file."""
-    return re.sub(r"[^A-Za-z0-9_.@-]+", "-", file.stem).strip("_.@-")[:64] or "signer"
-
-
-def check_selector(which: str) -> str:
-    """A mistyped path must not pass for a signer that no box has."""
-    if which.endswith((".pub", ".pem", ".asc", ".gpg", ".crt", ".key")) or not _SELECTOR.fullmatch(which):
-        raise UsageError(f"'{which}' is no file, and no signer's name or key's fingerprint.")
-    return which
-
-
-def obstacle(store: TrustStore, key: TrustedKey) -> str | None:
-    """Why this key cannot be added, if it cannot."""
-    known = store.trust.key(key.fingerprint)
-    if known and known.state != "active":
-        return (
-            f"The key {key.fingerprint} of {known.signer} is {known.state}, and cannot be trusted again "
-            "under any name. Make a new one."
-        )
-    if known and known.signer.lower() != key.signer.lower():
-        return f"The key {key.fingerprint} already belongs to {known.signer}, and a key has one signer."
-    return None
-
-
-def add_keys(store: TrustStore, keys: Iterable[TrustedKey]) -> TrustStore:
-    """Adding a key again refreshes it, as when an OpenPGP key has gained a subkey."""
-    keys = list(keys)
-    if problems := [problem for key in keys if (problem := obstacle(store, key))]:
-        raise UsageError("\n".join(problems))
-    spellings = {key.signer.lower(): key.signer for key in store.keys}
-    merged = {key.fingerprint: key for key in store.keys}
-    for key in keys:
-        signer = spellings.setdefault(key.signer.lower(), check_signer(key.signer))
-        merged[key.fingerprint] = replace(key, signer=signer)
-    return replace(store, keys=tuple(merged.values()))
-
-
-def select(store: TrustStore, which: str) -> list[TrustedKey]:
-    """The key with this fingerprint, else every key of the signer with this name."""
-    typed = which.replace(" ", "").lower()
-    return [key for key in store.keys if key.fingerprint.lower() == typed] or [
-        key for key in store.keys if key.signer.lower() == typed
-    ]
-
-
-def demote(store: TrustStore, keys: Iterable[TrustedKey], state: KeyState) -> TrustStore:
-    """Retire or revoke keys. A revoked key stays revoked."""
-    chosen = {key.fingerprint for key in keys if STATES.index(key.state) < STATES.index(state)}
-    changed = (replace(key, state=state) if key.fingerprint in chosen else key for key in store.keys)
-    return replace(store, keys=tuple(changed))
-
-
-def pin(store: TrustStore, digests: Iterable[str]) -> TrustStore:
-    return replace(store, pins=tuple(sorted({*store.pins, *digests} - set(store.denied))))
-
-
-def unpin(store: TrustStore, digests: Iterable[str]) -> TrustStore:
-    return replace(store, pins=tuple(sorted(set(store.pins) - set(digests))))
-
-
-def deny(store: TrustStore, digests: Iterable[str]) -> TrustStore:
-    denied = {*store.denied, *digests}
-    return replace(unpin(store, denied), denied=tuple(sorted(denied)))
-
-
-def differences(before: TrustStore, after: TrustStore) -> list[str]:
-    """What changed, one line each, for the admin and the ledger."""
-    lines = []
-    old_keys = {key.fingerprint: key for key in before.keys}
-    for key in after.keys:
-        old = old_keys.get(key.fingerprint)
-        if key == old:
-            continue
-        verb: str = key.state if key.state != "active" else "refreshed" if old else "added"
-        subject = f" ({key.subject})" if key.subject and key.kind != "ssh" else ""
-        lines.append(text.printable(f"{verb} {key.signer}: {key.kind} {key.fingerprint}{subject}"))
-    for verb, has, had in (
-        ("pinned", after.pins, before.pins),
-        ("unpinned", before.pins, after.pins),
-        ("denied", after.denied, before.denied),
-    ):
-        lines += [f"{verb} {digest}" for digest in sorted(set(has) - set(had))]
-    return lines
+def save_store(folder: Path, store: TrustStore, make_room: Callable[[], object]) -> None:
+    """Replace the file in one step. On a full disk the reserve is spent, and `make_room` is called."""
+    path, reserve = folder / STORE_FILE, folder / ".reserve"
+    keeps_fields = len(store.log) > 1 and path.exists()
+    old = msgspec.json.decode(read_bounded(path, limits.TRUST_BYTES)) if keeps_fields else None
+    data = msgspec.json.format(msgspec.json.encode(keep_unknown(store, old))) + b"\n"
+    if len(data) > limits.TRUST_BYTES:
+        raise UsageError(f"This would take the trust store past {text.size(limits.TRUST_BYTES)}.")
+    try:
+        write_durably(path, data)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        reserve.unlink(missing_ok=True)
+        make_room()
+        write_durably(path, data)
+    keep_reserve(reserve, _RESERVE_BYTES + len(data))

@@ -1,15 +1,20 @@
 """Trust updates: signed, numbered changes to the trust store."""
 
-import base64
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from modelintake.core import limits
 from modelintake.core.digests import entry
 from modelintake.core.errors import Declined, Refusal, UsageError
 from modelintake.core.evidence import (
+    TRUST_LINK_FILE,
     TRUST_SIGNATURE_FILE,
     TRUST_UPDATE_FILE,
     KeyState,
@@ -19,13 +24,15 @@ from modelintake.core.evidence import (
 )
 from modelintake.signatures.attestation import Unreadable, decisive
 from modelintake.signatures.bundle import Bundle, signers_of
-from modelintake.trust import store as trust_store
-from modelintake.trust.keys import read_keys
-from modelintake.trust.store import TrustStore
+from modelintake.source.tree import FolderTree
+from modelintake.trust import edits, keys
+from modelintake.trust.edits import Edit
+from modelintake.trust.store import INHERITED, TrustStore, UpdateMark
 
 FORMAT = 1
 # The type is among the signed bytes, so neither this nor a model's signature can pass for the other.
 PAYLOAD_TYPE = "application/vnd.modelintake.trust-update+json"
+LINK_TYPE = "application/vnd.modelintake.trust-link+json"
 
 _MAKE_AGAIN = "Make it again with `modelintake trust pack`."
 
@@ -42,28 +49,78 @@ class Update(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     deny: tuple[str, ...] = ()
 
 
+class UpdateLink(Struct, frozen=True):
+    """Names the update before this one. It travels beside it, as the first release takes no new field."""
+
+    update: str  # the SHA-256 of the update that this goes with
+    after: str
+    after_serial: int
+
+
 class Claim(Struct, frozen=True):
-    """What root needs from the signature file. None of it is believed."""
+    """What root needs from a signature file. None of it is believed."""
 
     signature: bytes
     hint: str | None
+    payload: bytes
 
 
-class Applied(NamedTuple):
-    store: TrustStore
-    skipped: list[str]
+class Folder(NamedTuple):
+    """An update's files, as they were read."""
+
+    document: bytes
+    signature: bytes
+    link: bytes | None
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.document).hexdigest()
+
+
+def read_folder(path: Path) -> Folder:
+    """Root reads these, from a place that others can write to, so no link is followed."""
+    tree = FolderTree(path)
+    inner = [""] + [
+        f"{entry.name}/" for entry in tree.entries("") if entry.kind == "folder" and not tree.focus
+    ]
+    found = [folder for folder in inner if os.path.lexists(tree.top / folder / TRUST_UPDATE_FILE)]
+    if not found:
+        raise UsageError(
+            f"There is no {TRUST_UPDATE_FILE} in {path}. Give the folder that `trust pack` made."
+        )
+    if len(found) > 1 and found[0]:
+        raise UsageError(
+            f"There are several updates: {', '.join(sorted(found))}. Apply each, the oldest first."
+        )
+
+    def content(name: str) -> bytes:
+        try:
+            with open(tree.open(found[0] + name), "rb") as file:
+                data = file.read(limits.TRUST_BYTES + 1)
+        except OSError as error:
+            raise Declined(f"{name} cannot be read: {error.strerror}. Copy the whole folder again.") from None
+        if len(data) > limits.TRUST_BYTES:
+            raise Declined(f"{name} is too large to be part of a trust update.")
+        return data
+
+    has_link = os.path.lexists(tree.top / found[0] / TRUST_LINK_FILE)
+    return Folder(
+        content(TRUST_UPDATE_FILE),
+        content(TRUST_SIGNATURE_FILE),
+        content(TRUST_LINK_FILE) if has_link else None,
+    )
 
 
 def read_claim(data: bytes) -> Claim:
     """Runs in a confined child of the service user, which must not be the one to say who signed."""
     try:
         bundle = Bundle(data)
-        if bundle.payload_type != PAYLOAD_TYPE:
+        if bundle.payload_type not in (PAYLOAD_TYPE, LINK_TYPE):
             raise Unreadable("it signs something other than a trust update")
     except Unreadable as error:
         message = f"it cannot be checked: {error}"
         raise Refusal("malformed", message, file=TRUST_SIGNATURE_FILE, fix=_MAKE_AGAIN) from error
-    return Claim(bundle.signature, bundle.hint)
+    return Claim(bundle.signature, bundle.hint, bundle.payload if bundle.payload_type == LINK_TYPE else b"")
 
 
 def signer_of(document: bytes, claim: Claim, known: Trust) -> TrustedKey:
@@ -95,7 +152,9 @@ def read_update(document: bytes) -> Update:
             raise Refusal("unsupported-format", message, fix="Upgrade modelintake on this box.")
         update = msgspec.json.decode(document, type=Update)
         for key in update.keys:
-            _check_key(key)
+            edits.check_signer(key.signer)
+            keys.check_carried(key)
+        update = replace(update, keys=tuple(map(keys.with_own_revocations, update.keys)))
         for digest in (*update.pin, *update.deny):
             if (read := entry(digest, tag="sha256")) is None or read.digest != digest:
                 raise ValueError("a digest in it is not a SHA-256 in lower case")
@@ -104,42 +163,110 @@ def read_update(document: bytes) -> Update:
     return update
 
 
-def _check_key(key: TrustedKey) -> None:
-    """A revoked key must not come back under a fingerprint that is not its own."""
-    data = base64.b64decode(key.material) if key.kind == "openpgp" else key.material.encode()
-    subject = None if key.kind == "ssh" else key.subject
-    read = read_keys(
-        trust_store.check_signer(key.signer), data, "a key in it", subject=subject, issuer=key.issuer
-    )
-    if [replace(item, state=key.state, subject=key.subject) for item in read] != [key]:
-        raise ValueError("a key in it does not match its fingerprint")
-
-
-def apply_update(store: TrustStore, update: Update, signer: TrustedKey) -> Applied:
-    """The store after an update. The caller has checked that the signer may make one."""
-    # A revoked key's serials are forgotten, or whoever stole it could block every later update.
-    siblings = (key for key in store.keys if key.signer == signer.signer and key.state != "revoked")
-    last = max(store.updates.get(key.fingerprint, -1) for key in siblings)
-    if update.serial <= last:
-        raise Declined(
-            f"This is update {update.serial}, and {signer.signer}'s update {last} is already applied. "
-            "It is a replay or an older one, so nothing was changed."
+def gap(store: TrustStore, link: Claim | None, mark: UpdateMark) -> Iterator[str]:
+    """A note, if the link names an update that this box has not applied, or is not the signer's."""
+    signer = [key for key in store.keys if key.fingerprint == mark.key]
+    try:
+        if not (link and signers_of(link.signature, LINK_TYPE, link.payload, signer)):
+            raise ValueError
+        if (named := msgspec.json.decode(link.payload, type=UpdateLink)).update != mark.sha256:
+            raise ValueError
+    except ValueError:
+        yield f"{TRUST_LINK_FILE} is not signed for this update, so a gap before it cannot be seen."
+        return
+    if not _was_applied(store, named.after) and named.after_serial != _inherited_serial(store, mark.signer):
+        yield (
+            f"It follows update {named.after_serial}, which this box has no record of applying. Apply that "
+            "one too: its revocations and denials still count."
         )
-    skipped = []
+
+
+def apply_update(store: TrustStore, update: Update, mark: UpdateMark) -> Edit:
+    """The store after an update. The caller has checked that the signer may make one.
+
+    An update that comes after a later one only takes trust away. Raises Declined if that changes nothing.
+    """
+    if _was_applied(store, mark.sha256):
+        raise Declined(
+            f"Update {update.serial} of {mark.signer} is already applied. It is a replay, so nothing was "
+            "changed."
+        )
+    siblings = _serial_keys(store, mark.signer)
+    last = max(store.updates.get(fingerprint, -1) for fingerprint in siblings)
+    if update.serial > last:
+        after, notes = _take_away(store, update, store.keys)
+        for key in (key for key in update.keys if key.state == "active"):
+            if problem := edits.obstacle(after, key):
+                notes.append(problem)  # and go on: the revocations beside it still matter
+            else:
+                after = edits.add_keys(after, [key])
+        after = replace(edits.pin(after, update.pin), updates=store.updates | {mark.key: update.serial})
+        return Edit(after, tuple(notes), mark)
+
+    later = (
+        c for c in store.log if c.update and c.update.key in siblings and c.update.serial >= update.serial
+    )
+    undated = update.serial <= _inherited_serial(store, mark.signer)
+    after, notes = _take_away(store, update, None if undated else store.keys[: next(later).keys_before])
+    order = f"This is update {update.serial}, and {mark.signer}'s update {last} is already applied."
+    if update.pin or any(key.state == "active" for key in update.keys):
+        notes.append("Its keys and pins are not added. Put those that you still want in a new update.")
+    if after == store:
+        raise Declined(
+            "\n".join([f"{order} It is a replay or an older one, so nothing was changed.", *notes])
+        )
+    return Edit(after, (f"{order} So it only takes trust away.", *notes), mark)
+
+
+def _take_away(
+    store: TrustStore, update: Update, meant: tuple[TrustedKey, ...] | None
+) -> tuple[TrustStore, list[str]]:
+    """Apply the demotions and denials.
+
+    A signer's name stands for its keys among `meant`, if that is known.
+    """
+    notes = []
+    # Naming a signer means its keys so far, so that one update can swap them for a new one.
     brought = {key.fingerprint for key in update.keys if key.state == "active"}
+    earlier = {key.fingerprint for key in meant or ()}
     demotions: dict[KeyState, tuple[str, ...]] = {"retired": update.retire, "revoked": update.revoke}
     for state, selectors in demotions.items():
         for which in selectors:
-            # Naming a signer means its keys so far, so that one update can swap them for a new one.
-            chosen = [key for key in trust_store.select(store, which) if key.fingerprint not in brought]
-            skipped += [] if chosen else [f"This box has no signer or key '{which}' to be {state}."]
-            store = trust_store.demote(store, chosen, state)
+            found = edits.select(store, which)
+            chosen = [key for key in found if key.fingerprint not in brought]
+            by_name = any(key.signer.lower() == which.lower() for key in found)
+            if not found and edits.FINGERPRINT.fullmatch(which):
+                store = edits.bar(store, which, state)
+            elif by_name and meant is None:
+                notes.append(
+                    f"It names {which} to be {state}, and this box cannot tell which keys that meant. Look "
+                    f"at `modelintake trust list`, and run `modelintake trust {state[:-1]} FINGERPRINT` for "
+                    "each."
+                )
+            elif chosen := [key for key in chosen if key.fingerprint in earlier or not by_name]:
+                store = edits.demote(store, chosen, state)
+            else:
+                notes.append(f"This box has no signer or key '{which}' to be {state}.")
     for key in update.keys:
-        if known := (store.trust.key(key.fingerprint) if key.state != "active" else None):
-            store = trust_store.demote(store, [known], key.state)
-        elif problem := trust_store.obstacle(store, key):
-            skipped.append(problem)  # and go on: the revocations beside it still matter
-        else:
-            store = trust_store.add_keys(store, [key])
-    store = trust_store.pin(trust_store.deny(store, update.deny), update.pin)
-    return Applied(replace(store, updates=store.updates | {signer.fingerprint: update.serial}), skipped)
+        known = store.trust.key(key.fingerprint)
+        if key.state != "active":
+            store = edits.add_keys(store, [key])
+        elif known and (key.revoked_subkeys or key.retired_subkeys):
+            merged = replace(keys.merged(known, key), material=known.material)
+            store = replace(store, keys=tuple(merged if one == known else one for one in store.keys))
+    return edits.deny(store, update.deny), notes
+
+
+def _was_applied(store: TrustStore, sha256: str) -> bool:
+    return any(change.update and change.update.sha256 == sha256 for change in store.log)
+
+
+def _serial_keys(store: TrustStore, signer: str) -> set[str]:
+    """A revoked key's serials are forgotten, or whoever stole it could block every later update."""
+    return {key.fingerprint for key in store.keys if key.signer == signer and key.state != "revoked"}
+
+
+def _inherited_serial(store: TrustStore, signer: str) -> int:
+    """The signer's last update in format 1, which kept no record of which it had applied."""
+    serials = next((change.serials for change in store.log if change.id == INHERITED), {})
+    return max((serials.get(fingerprint, -1) for fingerprint in _serial_keys(store, signer)), default=-1)

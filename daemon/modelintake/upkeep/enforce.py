@@ -1,68 +1,128 @@
-"""Keeping what is installed in line with the trust store, after a revocation or a denial."""
+"""Recording each change of trust, and taking out what it no longer allows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from modelintake.core import text
 from modelintake.core.evidence import Level, Trust
 from modelintake.core.findings import Finding, Verdict, tidy
-from modelintake.core.results import Result
-from modelintake.intake import Intake
+from modelintake.core.results import Withdrawal
+from modelintake.policy import vouching
 from modelintake.policy.decide import numbered
-from modelintake.policy.evidence_level import revocations
-from modelintake.store import ownership
+from modelintake.policy.facts import Release
+from modelintake.runtimes.reconcile import whereabouts
+from modelintake.store import ownership, trust_log
 from modelintake.store.blobs import BLOBS, QUARANTINE
-from modelintake.store.chain import now
 from modelintake.store.ledger import Ledger, Record
 from modelintake.store.store import Store
+from modelintake.trust.store import Change
 
 
-def enforce_trust(intake: Intake) -> list[Result]:
-    """Move each revoked model, installed or kept for `rollback`, to the quarantine. Safe to repeat."""
-    store = intake.store
+class Revoked(NamedTuple):
+    name: str
+    record: Record
+    previous: bool  # it is only kept for `rollback`
+    reasons: list[Finding]
+
+
+def enforce(store: Store) -> list[Withdrawal]:
+    """Record each new change of trust in its maker's name, in one transaction with its withdrawals.
+
+    The runtimes are not told here.
+    """
+    ledger = store.ledger
     with store.commit_lock():
-        withdrawn = [_withdraw(store, *case) for case in revoked(store.ledger, intake.trust())]
-    if withdrawn:
-        intake.register()
-    for result in withdrawn:
-        intake.announce(result)
-    return withdrawn
+        since = ledger.chain.last().seq
+        trust_store, changes = trust_log.checked(ledger)
+        if any(change.revoked or change.denied for change in changes):
+            store.spend_reserve()
+        for number, change in enumerate(changes, 1):
+            _enforce(store, change, trust_store.trust_without(changes[number:]))
+    store.keep_reserve()
+    return withdrawn_since(ledger, since)
 
 
-def revoked(ledger: Ledger, trust: Trust) -> Iterator[tuple[str, Record, list[Finding]]]:
-    """Each stored model that this trust does not allow, with its name and the reasons."""
-    if not trust.denied and all(key.state != "revoked" for key in trust.keys):
+def revoked(ledger: Ledger, trust: Trust, newly_denied: Sequence[str]) -> Iterator[Revoked]:
+    """Each stored model that this trust does not allow."""
+    if not (trust.denied or trust.has_revocations):
         return
-    for name, *numbers in ledger.bindings():
-        for record in filter(None, (ledger.record(number or 0) for number in numbers)):
-            facts = ledger.facts(record.id)
-            if reasons := revocations(facts, trust, ledger.history(facts)):
-                yield name, record, reasons
+    for name, record, previous in _bound(ledger):
+        facts = ledger.facts(record.id)
+        if reasons := vouching.withdrawals(facts, trust, ledger.history(facts), frozenset(newly_denied)):
+            yield Revoked(name, record, previous, reasons)
 
 
-def _withdraw(store: Store, name: str, record: Record, reasons: list[Finding]) -> Result:
-    ledger, old = store.ledger, record.result
-    blobs = [sha256 for sha256, area in ledger.kept(record.id).items() if area == BLOBS]
-    store.spend_reserve()
+def withdrawn_since(ledger: Ledger, seq: int) -> list[Withdrawal]:
+    """What was revoked after this event, whichever process did it."""
+    return [
+        Withdrawal(e.result, e.detail["previous"], tuple(e.detail["runtimes"]), tuple(e.detail["unseen"]))
+        for e in ledger.chain.of_kind("revoke", seq)
+        if e.result and e.detail
+    ]
+
+
+def _bound(ledger: Ledger) -> Iterator[tuple[str, Record, bool]]:
+    for name, current, previous in ledger.bindings():
+        for record in filter(None, (ledger.record(current or 0), ledger.record(previous or 0))):
+            yield name, record, record.id != current
+
+
+def _enforce(store: Store, change: Change, trust: Trust) -> None:
+    ledger, takes_away = store.ledger, bool(change.revoked or change.denied)
+    cases = list(revoked(ledger, trust, change.denied)) if takes_away else []
+    blobs = {sha256 for case in cases for sha256 in ownership.stored_files(store, case.record)}
     store.add_strays((QUARANTINE, sha256) for sha256 in blobs)
     paths = {sha256: store.blobs.path(BLOBS, sha256) for sha256 in blobs}
     store.blobs.put(QUARANTINE, {sha256: path for sha256, path in paths.items() if path.exists()})
+    with store.change():
+        if change.actor:  # the one that stands for a store of format 1 is in the ledger already
+            detail = {
+                "changes": change.lines,
+                "made": change.time,
+                "update": change.update,
+                "reset": change.replaces is not None,
+            }
+            detail = {key: value for key, value in detail.items() if value or key == "changes"}
+            store.note("trust", actor=change.actor, reason=change.reason, detail=detail)
+        for case in cases:
+            ownership.quarantine(store, case.record)
+        for case in cases:
+            _withdraw(store, case, change)
+        for _, record, _ in list(_bound(ledger)) if change.revoked else ():
+            _restate(store, record, trust, change)
+        ledger.set_mark(trust_log.MARK, change.id)
+
+
+def _withdraw(store: Store, case: Revoked, change: Change) -> None:
+    ledger, record, old = store.ledger, case.record, case.record.result
     result = replace(
         old,
         verdict=Verdict.QUARANTINED,
         evidence=Level.NONE if old.evidence is Level.SIGNED else old.evidence,
-        findings=tidy([*reasons, *old.findings]),
+        findings=tidy([*case.reasons, *old.findings]),
         files=tuple(replace(file, installed=False) for file in old.files),
-        time=now(),
+        time=text.now(),
     )
+    runtimes, unseen = whereabouts(ledger.registrations(case.name), old.digest)
+    ownership.forget_files(store, record.id, BLOBS)
+    binding = ledger.binding(case.name)
+    assert binding
+    current, previous = (None if number == record.id else number for number in binding[1:])
+    ownership.set_binding(store, case.name, current, previous)
+    detail = {"previous": case.previous, "runtimes": runtimes, "unseen": unseen}
     result = numbered(result, record.id)
-    with store.change():
-        query = "SELECT intake, ?, sha256, size FROM kept WHERE intake = ? AND area = ?"
-        ledger.db.run(f"INSERT OR IGNORE INTO kept {query}", QUARANTINE, record.id, BLOBS)
-        ownership.forget_files(store, record.id, BLOBS)
-        binding = ledger.binding(name)
-        assert binding
-        current, previous = (None if number == record.id else number for number in binding[1:])
-        ownership.set_binding(store, name, current, previous)
-        ownership.write_result(store, result, "revoke")
-    return result
+    ownership.write_result(store, result, "revoke", actor=change.actor, reason=change.reason, detail=detail)
+
+
+def _restate(store: Store, record: Record, trust: Trust, change: Change) -> None:
+    """A model that outlives its signer's key is put down to a key that still vouches for it."""
+    ledger, result = store.ledger, record.result
+    if not (key := trust.key(ledger.release(record.id).key or "")) or key.state != "revoked":
+        return
+    facts = ledger.facts(record.id)
+    for mark, other in list(vouching.standing_vouchers(facts, trust, ledger.history(facts)).items())[:1]:
+        result = replace(result, signer=other.signer, key=mark, serial=None, repo=None, commit=None)
+        ownership.set_release(store, record.id, Release(result.digest or "", mark))
+        ownership.write_result(store, result, "vouch", actor=change.actor, reason=change.reason)

@@ -3,12 +3,13 @@
 import os
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from modelintake import judge
-from modelintake.core.errors import Refusal
+from modelintake.core.errors import Declined, Refusal
 from modelintake.core.evidence import Level, Vouching
 from modelintake.core.findings import Verdict
 from modelintake.core.model import Role, Staged, StagedFile
@@ -16,7 +17,9 @@ from modelintake.core.results import Result, no_progress
 from modelintake.core.tasks import VouchRequest
 from modelintake.delivery.candidate import Candidate
 from modelintake.intake import Intake
+from modelintake.policy import vouching
 from modelintake.policy.facts import Facts
+from modelintake.policy.schema import Policy
 from modelintake.provenance.staged import StagedCopy, folder_of, name_of
 from modelintake.signatures.programs import verifiers
 from modelintake.source.tree import Tree
@@ -30,11 +33,12 @@ from modelintake.upkeep import review
 def offer(intake: Intake, tree: Tree, evidence: Candidate) -> tuple[list[Result], set[str]]:
     """The new verdicts, and the origins of the files that vouched for a model and are now kept with it."""
     ledger, policy = intake.store.ledger, intake.policy()
+    since = ledger.chain.last().seq
     results: list[Result] = []
     safe: set[str] = set()
     if not ledger.counts()["held"]:
         return results, safe
-    with review.workbench(intake) as work, judge.workspace(work) as scratch:
+    with intake.store.workspace() as work, judge.workspace(work) as scratch:
         options = CopyOptions(True, no_progress, policy.max_model_size, 0, True)
         late = copy_candidate(tree, evidence, work / "late", options)
         with Child("modelintake.provenance.vouch", Jail([work], [scratch], verifiers())) as voucher:
@@ -42,21 +46,28 @@ def offer(intake: Intake, tree: Tree, evidence: Candidate) -> tuple[list[Result]
                 record
                 for record in ledger.waiting(Verdict.HELD)
                 if record.result.evidence is not Level.SIGNED
-                and _concerns(intake, record, late, voucher, scratch)
+                and _concerns(intake, policy, record, late, voucher, scratch)
             ]
         for record in concerned:
-            facts, copy = review.kept_copy(intake, record, work)
-            facts = replace(facts, staged=_joined(facts, late, copy.folder))
-            model = judge.examine_again(judge.Examined.at(facts, copy.folder), intake.trust(), work)
-            results.append(intake.conclude(model, work, Action("late-evidence", record.delivery, record.id)))
+            why = Action("late-evidence", record.delivery, since, record)
+            with suppress(Declined):  # a command got to it first
+                facts, copy = review.kept_copy(intake, why, work)
+                facts = replace(facts, staged=_joined(facts, late, copy.folder))
+                model = judge.examine_again(judge.Examined.at(facts, copy.folder), intake.trust(), work)
+                results.append(intake.conclude(model, work, why))
             kept = ledger.kept(record.id)
             safe |= {file.origin for file in late.staged.files if file.sha256 in kept}
     return results, safe
 
 
-def _concerns(intake: Intake, record: Record, late: Copy, voucher: Child, scratch: Path) -> bool:
-    """Asked from the recorded digests, so that a model which it does not concern is not read again."""
-    store = intake.store
+def _concerns(
+    intake: Intake, policy: Policy, record: Record, late: Copy, voucher: Child, scratch: Path
+) -> bool:
+    """Whether the late files vouch for the model as far as is required. Less than that changes nothing.
+
+    It is asked from the recorded digests, so that a model which they do not concern is not read again.
+    """
+    store, trust = intake.store, intake.trust()
     with judge.workspace(late.folder.parent) as folder:
         with store.commit_lock():
             facts, kept = store.ledger.facts(record.id), store.ledger.kept(record.id)
@@ -69,13 +80,22 @@ def _concerns(intake: Intake, record: Record, late: Copy, voucher: Child, scratc
         if facts.original:  # made on the box, so nobody can have vouched for it
             return False
         staged = _joined(facts, late, folder)
-        request = VouchRequest(str(folder), staged, facts.inspection.uses, intake.trust(), str(scratch))
+        request = VouchRequest(
+            str(folder),
+            staged,
+            facts.inspection.uses,
+            trust,
+            str(scratch),
+            projectors=facts.inspection.projectors,
+        )
         try:
             now = voucher.call("vouch", request, Vouching, seconds_for(sum(f.size for f in staged.files)))
         except Refusal:
             return False
-    before = facts.vouching
-    return len(now.signatures) > len(before.signatures) or not set(now.checksummed) <= set(before.checksummed)
+    before, joined = facts.vouching, replace(facts, staged=staged, vouching=now)
+    adds = len(now.signatures) > len(before.signatures) or not set(now.checksummed) <= set(before.checksummed)
+    evidence = vouching.weigh(joined, policy, trust)
+    return adds and evidence.level.meets(vouching.required(joined, policy, evidence))
 
 
 def _joined(facts: Facts, late: Copy, folder: Path) -> Staged:

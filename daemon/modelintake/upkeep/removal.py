@@ -3,33 +3,36 @@
 from collections.abc import Sequence
 
 from modelintake.core.errors import Declined, UsageError
-from modelintake.core.results import Result
-from modelintake.intake import Intake
+from modelintake.core.results import Result, Withdrawal
+from modelintake.runtimes.reconcile import whereabouts
 from modelintake.store import ownership
 from modelintake.store.blobs import QUARANTINE
 from modelintake.store.store import Store
 
 
-def remove(intake: Intake, name: str) -> Result:
-    """Uninstall a model, with the version that was kept for `rollback`."""
-    store, ledger = intake.store, intake.store.ledger
+def remove(store: Store, name: str, reason: str | None) -> Withdrawal:
+    """Uninstall a model, with the version that was kept for `rollback`. The runtimes are not told here.
+
+    It may be repeated for as long as a runtime has the name.
+    """
+    ledger = store.ledger
     with store.commit_lock():
-        if (binding := ledger.binding(name)) is None:
+        binding, rows = ledger.binding(name), ledger.registrations(name)
+        record = (
+            ledger.record(binding.current or binding.previous or 0) if binding else ledger.last_named(name)
+        )
+        if not (record and (binding or rows)):
             raise UsageError(f"No model is installed as {name}. `modelintake list` shows the names.")
-        record = ledger.record(binding.current or binding.previous or 0)
-        assert record
         store.spend_reserve()
-        with store.change():
-            ownership.set_binding(store, binding.name, None, None)
-            ledger.db.run("INSERT OR IGNORE INTO withdrawn VALUES (?)", record.result.digest)
-            store.note(
-                "remove", intake=record.id, detail={"name": binding.name, "digest": record.result.digest}
-            )
-    intake.register()
-    return ledger.view(record)
+        if binding:
+            with store.change():
+                ownership.uninstall(store, binding)
+                detail = {"name": binding.name, "digest": record.result.digest}
+                store.note("remove", intake=record.id, reason=reason, detail=detail)
+    return Withdrawal(ledger.view(record), bool(binding and not binding.current), *whereabouts(rows))
 
 
-def purge(store: Store, numbers: Sequence[int]) -> list[Result]:
+def purge(store: Store, numbers: Sequence[int], reason: str | None) -> list[Result]:
     """Delete what these intakes have in the quarantine. Their records stay."""
     ledger = store.ledger
     with store.commit_lock():
@@ -48,5 +51,5 @@ def purge(store: Store, numbers: Sequence[int]) -> list[Result]:
             for record in records:
                 ownership.forget_files(store, record.id, QUARANTINE)
                 ownership.close(store, record, f"purged by {store.actor}")
-                store.note("purge", intake=record.id, detail={"name": record.result.name})
+                store.note("purge", intake=record.id, reason=reason, detail={"name": record.result.name})
         return [ledger.view(ledger.record(record.id) or record) for record in records]

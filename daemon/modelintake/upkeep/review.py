@@ -5,104 +5,100 @@ same way as any intake, with the delivery's original source and file list.
 """
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from modelintake import judge
 from modelintake.core import text
-from modelintake.core.codes import CODES, Effect, Trait
+from modelintake.core.codes import Effect
 from modelintake.core.errors import Declined, Failure, UsageError
 from modelintake.core.findings import Verdict, finding
 from modelintake.core.model import Role, StagedFile, Use
 from modelintake.core.results import Approval, Result
 from modelintake.intake import Intake
+from modelintake.policy.decide import shown_holds
 from modelintake.policy.facts import Facts, Waiver
 from modelintake.store.commit import Action
-from modelintake.store.ledger import Record
 from modelintake.system.files import sha256_of
-
-_HOLDS_ON_NAME_AND_AGE = tuple(code for code, about in CODES.items() if Trait.SUCCESSION in about.traits)
 
 
 def approve(intake: Intake, number: int, reason: str, hashes: Sequence[str] = ()) -> Result:
-    with workbench(intake) as work:
-        record = _waiting(intake, number)
-        if record.result.verdict is Verdict.QUARANTINED:
-            codes = text.some(
-                dict.fromkeys(f.code for f in record.result.findings if f.effect is Effect.REFUSE)
-            )
-            raise Declined(
-                f"Intake {number} is quarantined ({codes}), and nobody can approve that. "
-                f"`modelintake show {number}` says what to do."
-            )
-        if not intake.policy().approvals:
-            raise Declined(
-                f"The policy allows no approvals. `modelintake show {number}` says what else to do."
-            )
-        model = restage(intake, record, work)
-        model = model._replace(facts=_compared(model.facts, hashes))
+    """Waive the holds that the record shows now, and no other."""
+    store = intake.store
+    why = _review(intake, "approve", number, reason)
+    record = why.record
+    assert record
+    if record.result.verdict is Verdict.QUARANTINED:
+        codes = text.some(dict.fromkeys(f.code for f in record.result.findings if f.effect is Effect.REFUSE))
+        raise Declined(
+            f"Intake {number} is quarantined ({codes}), and nobody can approve that. "
+            f"`modelintake show {number}` says what to do."
+        )
+    if not intake.policy().approvals:
+        raise Declined(f"The policy allows no approvals. `modelintake show {number}` says what else to do.")
+    with store.workspace() as work:
+        model = restage(intake, why, work)
+        try:
+            model = model._replace(facts=_compared(model.facts, hashes))
+        except Declined:
+            detail = {"name": record.result.name, "digest": record.result.digest, "sha256": list(hashes)}
+            store.record("approve-failed", intake=number, reason=reason, detail=detail)
+            raise
         shown = tuple(item for item in record.result.findings if item.effect is Effect.HOLD)
-        approval = Approval(intake.store.actor, text.printable(reason), (), tuple(hashes))
-        why = Action("approve", record.delivery, number)
+        approval = Approval(store.actor, reason, (), tuple(hashes))
         return intake.conclude(model, work, why, Waiver(record.result.digest, shown), approval)
 
 
 def retry(intake: Intake, number: int, *, strip: bool = False, name: str | None = None) -> Result:
-    with workbench(intake) as work:
-        record = _waiting(intake, number)
-        model = restage(intake, record, work)
+    why = _review(intake, "strip-code" if strip else "retry", number)
+    record = why.record
+    assert record
+    with intake.store.workspace() as work:
+        model = restage(intake, why, work)
         if name:  # it is for this one model, so no variant is added to it
             staged = replace(model.facts.staged, variant=None)
             model = model._replace(facts=replace(model.facts, staged=staged, given_name=name))
-        if not strip:
-            return intake.conclude(model, work, Action("retry", record.delivery, number))
-        if model.facts.original or not any(item.code == "remote-code" for item in record.result.findings):
-            raise Declined(
-                f"Intake {number} has no code that can be stripped. Retry it without --strip-code."
-            )
-        stripped = judge.strip_code(model, intake.trust(), work)
-        return intake.conclude(stripped, work, Action("strip-code", record.delivery))
+        if strip:
+            if model.facts.original or not any(item.code == "remote-code" for item in record.result.findings):
+                raise Declined(
+                    f"Intake {number} has no code that can be stripped. Retry it without --strip-code."
+                )
+            model = judge.strip_code(model, intake.trust(), work)
+        return intake.conclude(model, work, why)
 
 
-def rollback(intake: Intake, name: str) -> Result:
+def rollback(intake: Intake, name: str, reason: str | None = None) -> Result:
+    """An earlier approval still stands for the very holds that it waived."""
     ledger = intake.store.ledger
-    with workbench(intake) as work:
-        if (binding := ledger.binding(name)) is None:
-            raise UsageError(f"No model is installed as {name}. `modelintake list` shows the names.")
-        if (record := ledger.record(binding.previous or 0)) is None:
-            raise Declined(f"No earlier version of {binding.name} is kept. Deliver the one that you want.")
-        model = restage(intake, record, work)
-        # An approval was for this digest, and still stands for the holds that it covered.
-        earlier = record.result.approval if intake.policy().approvals else None
-        waiver = Waiver(
-            record.result.digest, codes=(*_HOLDS_ON_NAME_AND_AGE, *(earlier.waived if earlier else ()))
-        )
-        why = Action("rollback", record.delivery, withdraws=ledger.digest_under(name))
-        return intake.conclude(model, work, why, waiver, earlier)
+    with ledger.consistent():
+        since, binding = ledger.chain.last().seq, ledger.binding(name)
+        record = ledger.record(binding.previous or 0) if binding else None
+    if binding is None:
+        raise UsageError(f"No model is installed as {name}. `modelintake list` shows the names.")
+    if record is None:
+        raise Declined(f"No earlier version of {binding.name} is kept. Deliver the one that you want.")
+    why = Action("rollback", record.delivery, since, record, binding, reason)
+    with intake.store.workspace() as work:
+        model = restage(intake, why, work)
+        approved = ledger.approval_of(record.result)
+        waiver = Waiver(record.result.digest, shown_holds(approved) if approved else (), restores=True)
+        return intake.conclude(model, work, why, waiver, record.result.approval)
 
 
-@contextmanager
-def workbench(intake: Intake) -> Iterator[Path]:
-    """The intake lock, and a folder in staging."""
-    with (
-        intake.store.intake_lock(lambda: intake.progress("Waiting", "for another intake", 0, 0)),
-        judge.workspace(intake.store.root.staging) as work,
-    ):
-        yield work
+def restage(intake: Intake, why: Action, work: Path) -> judge.Examined:
+    return judge.examine_again(kept_copy(intake, why, work), intake.trust(), work)
 
 
-def restage(intake: Intake, record: Record, work: Path) -> judge.Examined:
-    return judge.examine_again(kept_copy(intake, record, work), intake.trust(), work)
-
-
-def kept_copy(intake: Intake, record: Record, work: Path) -> judge.Examined:
+def kept_copy(intake: Intake, why: Action, work: Path) -> judge.Examined:
     """Link an intake's kept files into staging, and check that they are still what was delivered."""
+    record = why.record
+    assert record
     store, folder = intake.store, work / f"kept-{record.id}"
     folder.mkdir()
     with store.commit_lock():
+        why.require_unchanged(store.ledger)
         facts, kept = store.ledger.facts(record.id), store.ledger.kept(record.id)
         # Only files that were set aside can be gone, by a purge. They stay on record.
         files = tuple(
@@ -134,7 +130,8 @@ def _damaged(file: StagedFile) -> Failure:
     return Failure("internal-error", "the kept copy is missing or damaged", file=file.path, fix=fix)
 
 
-def _waiting(intake: Intake, number: int) -> Record:
+def _review(intake: Intake, kind: str, number: int, reason: str | None = None) -> Action:
+    since = intake.store.ledger.chain.last().seq
     if (record := intake.store.ledger.record(number)) is None:
         raise UsageError(f"There is no intake {number}. `modelintake list --all` shows them all.")
     if not record.waiting:
@@ -144,7 +141,7 @@ def _waiting(intake: Intake, number: int) -> Record:
             else "has no copy in the quarantine"
         )
         raise Declined(f"Intake {number} {state}. `modelintake show {number}` says more.")
-    return record
+    return Action(kind, record.delivery, since, record, reason=reason)
 
 
 def _compared(facts: Facts, hashes: Sequence[str]) -> Facts:

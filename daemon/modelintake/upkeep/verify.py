@@ -2,38 +2,37 @@
 
 import os
 import stat
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
 
-from modelintake.core import text
+from modelintake.core import limits, text
+from modelintake.core.errors import UsageError
 from modelintake.core.model import Use, digest_of
-from modelintake.core.results import Model, Progress
-from modelintake.intake import Intake
+from modelintake.core.results import HEAD, Model, Problem, Progress
+from modelintake.store import ownership
 from modelintake.store.blobs import BLOBS, MODELS
 from modelintake.store.chain import first_break
 from modelintake.store.ledger import Ledger
 from modelintake.store.store import Store
 from modelintake.system.files import sha256_of
+from modelintake.system.privilege import account_to_become
+from modelintake.system.root import Root
 
 _DELIVER_AGAIN = "Check the disk, then deliver the model again: that repairs it."
 _RESTORE = "Compare with the heads in the journal, find out who changed the ledger, and restore a backup."
 
 
-class Problem(Struct, frozen=True):
-    subject: str
-    message: str
-    fix: str
-
-
 class Verification(Struct, frozen=True):
-    models: int
-    files: int
-    bytes: int
-    events: int
-    head: str
-    problems: tuple[Problem, ...]
+    models: int = 0
+    files: int = 0
+    bytes: int = 0
+    events: int = 0
+    head: str = ""
+    problems: tuple[Problem, ...] = ()
+    heads_compared: int = 0
 
 
 class _Hasher:
@@ -59,18 +58,14 @@ class _Hasher:
         self._progress("Verifying", "the store", self.done, max(self._total, self.done))
 
 
-def verify(intake: Intake, known_heads: list[str]) -> Verification:
-    """`known_heads` are `SEQ:HASH` values from outside the ledger. A damaged model leaves the runtimes."""
-    store, ledger = intake.store, intake.store.ledger
-    store.recover()
-    problems = [*_ledger_problems(ledger, known_heads)]
-    kept = ledger.db.run("SELECT area, sha256, size, min(intake) FROM kept GROUP BY area, sha256")
-    hasher = _Hasher(sum(row[2] for row in kept), intake.progress)
-    digests = ledger.db.column("SELECT digest FROM models")
-    for digest in digests:
-        problems += _check_model(store, digest, hasher)
+def verify_files(store: Store, progress: Progress) -> Verification:
+    """Hash all that is kept, and mark each model damaged or sound. The ledger's own fields are left empty."""
+    ledger = store.ledger
+    kept, trees = ledger.kept_files(), ledger.trees()
+    hasher = _Hasher(sum(file.size for file in kept), progress)
+    problems = [problem for tree in trees for problem in _check_model(store, tree, hasher)]
     for area, sha256, _, number in kept:
-        if area == BLOBS and ledger.db.value("SELECT 1 FROM model_files WHERE sha256 = ?", sha256):
+        if area == BLOBS and ledger.is_in_a_tree(sha256):
             continue
         path = store.blobs.path(area, sha256)
         if hasher.fault(path, sha256):
@@ -78,31 +73,36 @@ def verify(intake: Intake, known_heads: list[str]) -> Verification:
                 if ledger.is_kept(area, sha256) and (fault := hasher.fault(path, sha256)):
                     fix = f"Check the disk, then deliver it again or run `modelintake purge {number}`."
                     problems.append(Problem(f"intake {number}", f"{path} {fault}", fix))
-    with store.change():
-        store.note("verify", detail={"models": len(digests), "problems": len(problems)})
-    intake.register()
-    last = ledger.chain.last()
-    return Verification(len(digests), len(hasher.seen), hasher.done, last.seq, last.head, tuple(problems))
+    with store.commit_lock():
+        unknown = sorted({path.name for path in store.root.models.iterdir()} - set(ledger.trees()))
+    if unknown:
+        message = f"{store.root.models} holds {text.some(unknown)}, of which the ledger knows nothing"
+        fix = (
+            "Restore the ledger that belongs with these files. Or take them out of each runtime, and "
+            "delete them."
+        )
+        problems.append(Problem("the store", text.printable(message), fix))
+    return Verification(len(trees), len(hasher.seen), hasher.done, problems=tuple(problems))
 
 
-def _check_model(store: Store, digest: str, hasher: _Hasher) -> list[Problem]:
+def _check_model(store: Store, tree: str, hasher: _Hasher) -> list[Problem]:
     ledger = store.ledger
-    if model := ledger.model(digest):
+    if model := ledger.model(tree):
         list(_faults(store, model, hasher))  # the slow part, with no lock held
     with store.commit_lock():
-        if (model := ledger.model(digest)) is None:
+        if (model := ledger.model(tree)) is None:
             return []
         faults = list(_faults(store, model, hasher))
-        if bool(faults) != ledger.is_damaged(digest):
+        if bool(faults) != ledger.is_damaged(tree):
             with store.change():
-                ledger.db.run("UPDATE models SET damaged = ? WHERE digest = ?", bool(faults), digest)
-                detail = {"name": model.name, "digest": digest, "faults": text.some(faults)}
+                ownership.set_damaged(store, tree, bool(faults))
+                detail = {"name": model.name, "digest": model.digest, "faults": text.some(faults)}
                 store.note("damaged" if faults else "sound", detail=detail)
     return [Problem(model.name, text.printable(fault), _DELIVER_AGAIN) for fault in faults]
 
 
 def _faults(store: Store, model: Model, hasher: _Hasher) -> Iterator[str]:
-    tree = store.blobs.path(MODELS, model.digest)
+    tree = store.blobs.path(MODELS, model.tree)
     for file in model.files:
         blob = store.blobs.path(BLOBS, str(file.sha256))
         if fault := hasher.fault(tree / file.path, file.sha256) or hasher.fault(blob, file.sha256):
@@ -119,8 +119,9 @@ def _faults(store: Store, model: Model, hasher: _Hasher) -> Iterator[str]:
         yield "the ledger's list of its files does not give its digest"
 
 
-def _ledger_problems(ledger: Ledger, known_heads: list[str]) -> Iterator[Problem]:
-    if (integrity := ledger.db.value("PRAGMA quick_check")) != "ok":
+def ledger_problems(ledger: Ledger, known_heads: list[str]) -> Iterator[Problem]:
+    """`known_heads` are `SEQ:HASH` values from outside the ledger."""
+    if integrity := ledger.integrity():
         yield Problem(
             "the ledger", text.printable(f"the database is damaged: {integrity}"), "Restore a backup."
         )
@@ -135,7 +136,7 @@ def _ledger_problems(ledger: Ledger, known_heads: list[str]) -> Iterator[Problem
             what = "rewritten" if found else "shortened"
             yield Problem("the ledger", f"it once had the head {head}, so it has been {what}", _RESTORE)
             break
-    with ledger.db.transaction():  # so that no commit falls between reading a name and its events
+    with ledger.consistent():  # so that no commit falls between reading a name and its events
         for record in ledger.current():
             decided = [event.result for event in ledger.chain.about(record.id) if event.result]
             if (
@@ -143,3 +144,17 @@ def _ledger_problems(ledger: Ledger, known_heads: list[str]) -> Iterator[Problem
                 or ledger.digest_under(record.result.name) != record.result.digest
             ):
                 yield Problem(record.result.name, "no event accounts for its being installed", _RESTORE)
+
+
+def journal_heads(root: Root, since: str | None) -> list[str]:
+    """The heads in the journal, under sudo. Only the service user's count: anybody can write to it."""
+    if not (root.is_system and (account := account_to_become(root))):
+        return []
+    query = ["journalctl", "--quiet", "--output=cat", "--output-fields=MODELINTAKE_HEAD"]
+    query += [f"--lines={limits.JOURNAL_HEADS}", *([f"--since={since}"] if since else [])]
+    done = subprocess.run(
+        [*query, f"_UID={account.uid}", "MODELINTAKE_KIND=ledger"], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise UsageError(f"The journal could not be read: {done.stderr.strip()}")
+    return list(filter(HEAD.fullmatch, done.stdout.split()))

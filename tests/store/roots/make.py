@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fixtures import tiny
-from modelintake.store.database import VERSION
+from modelintake.store.schema import VERSION
 from tests.support import Box, Signer
 
 

@@ -217,7 +217,7 @@ class DropEntry:
         lying = news | set(filter(_is_loose_evidence, self._parts))
         if not fresh or not (candidate := evidence.on_its_own(tree, lying)).paths & fresh:
             return []
-        results, safe = late_evidence.offer(reporter.intake, tree, candidate)
+        results, safe = late_evidence.offer(reporter.box.intake, tree, candidate)
         if results:
             reporter.conclude(results)
         if not self.is_open:

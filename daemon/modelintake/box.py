@@ -1,0 +1,324 @@
+"""The one way in, under every command and the daemon.
+
+A `Box` owns the policy in force, the locks, and each change of trust with its enforcement. Opening its
+store gives up root for good, so what only root may do has the rest done in a child process.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+
+from msgspec.structs import replace
+
+from modelintake.core import wording
+from modelintake.core.errors import Damaged, Failure, PolicyError, UsageError
+from modelintake.core.results import Lingering, Progress, Result, Withdrawal, no_progress
+from modelintake.policy.schema import Policy
+from modelintake.store import trust_log
+from modelintake.store.blobs import QUARANTINE
+from modelintake.store.chain import Link
+from modelintake.store.store import Store, create
+from modelintake.system import control
+from modelintake.system.privilege import as_service_user, become_service_user, real_user
+from modelintake.system.root import Root
+
+if TYPE_CHECKING:  # each command imports only what it uses
+    from modelintake.intake import Intake
+    from modelintake.upkeep.lookup import Details
+    from modelintake.upkeep.overview import Overview
+    from modelintake.upkeep.trust_changes import TrustChanges
+    from modelintake.upkeep.verify import Verification
+
+T = TypeVar("T")
+
+
+def _ignore(_: object) -> None:
+    pass
+
+
+class Listener(NamedTuple):
+    """What is told of things as they happen."""
+
+    progress: Progress = no_progress
+    verdict: Callable[[Result], None] = _ignore
+    remark: Callable[[str], None] = _ignore  # of a withdrawal that somebody else began
+    hook_fault: Callable[[str], None] = _ignore
+    witness: Callable[[Link], None] | None = None  # by default, the journal
+
+
+class Box:
+    def __init__(self, root: Root, listener: Listener | None = None, actor: str | None = None) -> None:
+        self.root, self.listener, self.actor = root, listener or Listener(), actor or real_user()
+        self.loaded: Policy | None = None  # the daemon's, which only a reload replaces
+        self.pending = False  # whether a runtime had yet to catch up, when they were last told
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if store := self.__dict__.pop("store", None):
+            store.ledger.close()
+
+    @cached_property
+    def store(self) -> Store:
+        """Gives up root. Raises Damaged if the ledger is lost."""
+        become_service_user(self.root)
+        return Store(
+            self.root, self.actor, self.listener.witness or (_to_journal if self.root.is_system else None)
+        )
+
+    @cached_property
+    def intake(self) -> "Intake":
+        """Raises UsageError unless the box may admit a model."""
+        from modelintake.intake import Intake
+
+        self.store.recover()
+        self.policy()
+        return Intake(self.store, self.policy, self.register, self.listener.progress, self._announce)
+
+    # The policy and the trust in force
+
+    def policy(self) -> Policy:
+        """The policy to admit by, with every change of trust enforced. Raises UsageError if there is none."""
+        from modelintake.upkeep import policies
+
+        self.catch_up()
+        policy = self.loaded or policies.agreed(self.root)
+        policies.record(self.store, policy)
+        return policy
+
+    def load_policy(self) -> None:
+        """For the daemon: keep to the policy that is in the file now, until this is called again."""
+        from modelintake.upkeep import policies
+
+        self.loaded = policies.usable_policy(self.root)
+
+    def catch_up(self) -> list[Withdrawal]:
+        """Record and enforce each change of trust that is new, whoever made it. Raises Damaged."""
+        self.store.ledger.require_present()
+        if not trust_log.checked(self.store.ledger)[1]:
+            return []
+        from modelintake.upkeep.enforce import enforce
+
+        if withdrawn := enforce(self.store):
+            self.register()
+            behind = self.store.ledger.lingering()
+            for done in withdrawn:
+                self._announce(done.result)
+                for line in wording.withdrawal(done, behind):
+                    self.listener.remark(line)
+        return withdrawn
+
+    def register(self) -> list[Lingering]:
+        """Make each runtime match the ledger, and give what they may still serve that they should not.
+
+        With no policy in force, models are only taken out. A fault here is tried again later.
+        """
+        from modelintake.runtimes.reconcile import reconcile
+
+        self.pending = True
+        with suppress(OSError, Failure), self.store.lock("register"):
+            self.pending = reconcile(self.root, self._in_force(), self.store.ledger)
+        return self.store.ledger.lingering()
+
+    def reload(self) -> None:
+        """Have the daemon read its policy again. Raises PolicyError if it keeps the old one."""
+        become_service_user(self.root)
+        if problems := control.reload_daemon(self.root):
+            raise PolicyError([*problems, "The old policy stays in force."])
+        with suppress(Damaged):
+            self._in_force()
+
+    @property
+    def trust(self) -> "TrustChanges":
+        """Stays root."""
+        from modelintake.upkeep.trust_changes import TrustChanges
+
+        return TrustChanges(self.root, self.actor, self._delegate)
+
+    # Looking
+
+    def overview(self) -> "Overview":
+        from modelintake.upkeep.overview import overview
+
+        become_service_user(self.root)
+        return overview(self.root)
+
+    def results(self, *, everything: bool) -> list[Result]:
+        """The installed models, or every intake."""
+        ledger = self._caught_up().ledger
+        return [ledger.view(record) for record in (ledger.records() if everything else ledger.current())]
+
+    def details(self, which: str) -> "Details":
+        from modelintake.upkeep.lookup import details
+
+        return details(self._caught_up(), which)
+
+    def metrics(self) -> bytes:
+        from modelintake.audit.metrics import as_text
+
+        return as_text(self.store.ledger)
+
+    def ask(self, name: str, prompt: str) -> tuple[str, str]:
+        """The model's name and its answer, from the trial's sandbox."""
+        from modelintake.trial.run import ask
+
+        with self.intake.trial_lock(), self.store.workspace() as scratch:
+            policy, installed = self.policy(), self.store.ledger.installed()
+            model = next((model for model in installed if model.name.lower() == name.lower()), None)
+            if model is None:
+                raise UsageError(f"No model is in use as {name}. `modelintake list` shows the names.")
+            self.listener.progress("Asking", model.name, 0, 0)
+            return model.name, ask(model, prompt, policy.trial, scratch, installed)
+
+    # Changing
+
+    def set_up(self, preset: str) -> bool:
+        """Make what a box needs and does not have. Says whether the policy was written."""
+        from modelintake.packing import keypair
+        from modelintake.upkeep.setup import set_up
+
+        root = self.root
+        wrote = set_up(root, preset)
+        if not os.path.lexists(root.audit_key):
+            public = root.audit_key.with_suffix(".pub")
+            public.unlink(missing_ok=True)  # of a key that is gone; each export has a copy
+            keypair.generate(root.audit_key, public, None)
+        become_service_user(root)
+        create(root, self.actor)
+        self._caught_up()
+        return wrote
+
+    def approve(self, number: int, reason: str, hashes: Sequence[str]) -> Result:
+        from modelintake.upkeep.review import approve
+
+        return approve(self.intake, number, reason, hashes)
+
+    def retry(self, number: int, *, strip: bool, name: str | None) -> Result:
+        from modelintake.upkeep.review import retry
+
+        return retry(self.intake, number, strip=strip, name=name)
+
+    def rollback(self, name: str, reason: str | None) -> Result:
+        from modelintake.upkeep.review import rollback
+
+        return rollback(self.intake, name, reason)
+
+    def remove(self, name: str, reason: str | None = None) -> tuple[Withdrawal, list[Lingering]]:
+        """Needs no policy and no trust store."""
+        from modelintake.upkeep.removal import remove
+
+        done = remove(self._caught_up(), name, reason)
+        lingering = self.register()
+        self.store.keep_reserve()
+        return done, [
+            item
+            for item in lingering
+            if item.name.lower() == name.lower() or done.result.digest in item.digests
+        ]
+
+    def purge(self, numbers: Sequence[int], reason: str | None) -> tuple[list[Result], int]:
+        """The intakes, and the bytes that are left in the quarantine."""
+        from modelintake.upkeep.removal import purge
+
+        results = purge(self._caught_up(), numbers, reason)
+        self.store.keep_reserve()
+        return results, self.store.ledger.area_size(QUARANTINE)
+
+    # Proving
+
+    def verify(self, heads: Sequence[str] = (), since: str | None = None) -> "Verification":
+        """Check the store, the ledger, the trust store and the runtimes.
+
+        A damaged model leaves the runtimes.
+        """
+        from modelintake.upkeep import health, verify
+
+        heads = [*heads, *verify.journal_heads(self.root, since)]
+        try:
+            store = self._caught_up()
+        except Damaged as error:
+            return verify.Verification(problems=(health.as_problem(error),))
+        store.recover()
+        problems = [*verify.ledger_problems(store.ledger, heads)]
+        report = verify.verify_files(store, self.listener.progress)
+        self.register()
+        problems += [*report.problems, *health.problems(store.ledger)]
+        store.record("verify", detail={"models": report.models, "problems": len(problems)})
+        last = store.ledger.chain.last()
+        return replace(
+            report, events=last.seq, head=last.head, problems=tuple(problems), heads_compared=len(heads)
+        )
+
+    def export(self, folder: Path) -> tuple[list[str], str]:
+        """Write a signed audit export. Gives its files' names and the key's fingerprint. Stays root."""
+        from modelintake.audit import export, snapshot
+        from modelintake.packing import keypair, target
+        from modelintake.signatures import bundle
+
+        def render(box: Box) -> dict[str, bytes]:
+            box._caught_up().record("export")
+            return export.render(snapshot.take(box.store.ledger))
+
+        if not os.path.lexists(self.root.audit_key):
+            raise UsageError(
+                f"There is no {self.root.audit_key}. `modelintake init` makes one, and overwrites nothing."
+            )
+        key = keypair.open_key(self.root.audit_key, bytes)
+        target.require_empty(folder)
+        files = self._delegate(render, dict[str, bytes])
+        # The names come from a process that is not root, so they are not taken for paths.
+        files = export.signed({name: files[name] for name in export.RENDERED}, key)
+        with target.writing(folder) as writer:
+            for name, data in files.items():
+                writer.write(name, [data])
+        return list(files), bundle.fingerprint(key.public_key())
+
+    def _delegate(self, work: Callable[["Box"], T], answer: Any, *, quietly: bool = False) -> T:
+        """Do `work` on this box as the service user, and stay root here."""
+
+        def run() -> T:
+            with Box(
+                self.root, self.listener._replace(remark=_ignore) if quietly else self.listener, self.actor
+            ) as box:
+                return work(box)
+
+        return as_service_user(self.root, run, answer)
+
+    def _caught_up(self) -> Store:
+        """The store, for work that goes on when the trust store is lost or the disk is full."""
+        store = self.store
+        with suppress(UsageError, OSError):
+            self.catch_up()
+        return store
+
+    def _in_force(self) -> Policy | None:
+        from modelintake.upkeep import policies
+
+        if policy := self.loaded or policies.in_force(self.root):
+            policies.record(self.store, policy)
+        return policy
+
+    def _announce(self, result: Result) -> None:
+        from modelintake.system.hook import run_hook
+
+        self.listener.verdict(result)
+        with suppress(OSError, Failure):
+            if (
+                (policy := self._in_force())
+                and policy.on_verdict
+                and (fault := run_hook(policy.on_verdict, result))
+            ):
+                self.listener.hook_fault(fault)
+
+
+def _to_journal(link: Link) -> None:
+    from modelintake.system import systemd
+
+    if os.path.exists(systemd.JOURNAL_SOCKET):
+        event = link.event
+        message = f"Ledger head {link.head} ({event.kind} by {event.actor})"
+        systemd.journal_send(message, 6, {"MODELINTAKE_KIND": "ledger", "MODELINTAKE_HEAD": link.head})

@@ -1,0 +1,244 @@
+"""The ledger's JSON records, as they are stored.
+
+These types are the stored format. The product's own types are made from them by field name, so either side
+can gain a field alone. A field or a finding code that this release does not know is passed over on reading,
+and kept when the record is written again. Every field that was added after format 1 has a default.
+"""
+
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from modelintake.core.model import Source
+from modelintake.core.results import Model, Registration, Result
+from modelintake.core.stored import keep_unknown
+from modelintake.policy.facts import Facts, Release
+
+T = TypeVar("T")
+
+
+class StoredFinding(Struct):
+    code: str
+    effect: str
+    file: str | None
+    message: str
+    fix: str
+
+
+class StoredSource(Struct):
+    kind: str
+    location: str
+    vendor: str = ""
+    serial: str = ""
+    label: str = ""
+    owner: str | None = None
+
+
+class StoredTrial(Struct):
+    outcome: str
+    findings: tuple[StoredFinding, ...] = ()
+    loader: str | None = None
+    answer: str | None = None
+    tokens_per_second: float | None = None
+    peak_memory: int | None = None
+    seconds: float | None = None
+
+
+class StoredFile(Struct):
+    path: str
+    size: int
+    sha256: str | None
+    installed: bool
+
+
+class StoredRegistered(Struct):
+    runtime: str
+    name: str
+
+
+class StoredApproval(Struct):
+    by: str
+    reason: str
+    waived: tuple[str, ...]
+    sha256: tuple[str, ...] = ()
+
+
+class StoredResult(Struct, kw_only=True):
+    id: int | None = None
+    name: str
+    format: str | None = None
+    digest: str | None = None
+    verdict: str
+    evidence: str = "none"
+    signer: str | None = None
+    key: str | None = None
+    path: str | None = None
+    findings: tuple[StoredFinding, ...] = ()
+    files: tuple[StoredFile, ...] = ()
+    registered: tuple[StoredRegistered, ...] = ()
+    kind: str | None = None
+    serial: int | None = None
+    repo: str | None = None
+    commit: str | None = None
+    licenses: tuple[str, ...] = ()
+    architectures: tuple[str, ...] = ()
+    templates: tuple[str, ...] = ()
+    trial: StoredTrial | None = None
+    approval: StoredApproval | None = None
+    source: StoredSource | None = None
+    time: str | None = None
+
+
+class StoredPiece(Struct):
+    origin: str
+    size: int
+
+
+class StoredStagedFile(Struct):
+    path: str
+    origin: str
+    role: str
+    size: int
+    sha256: str | None = None
+    blob: str | None = None
+    pieces: tuple[StoredPiece, ...] = ()
+    claimed: str | None = None
+    late: bool = False
+
+
+class StoredArchive(Struct):
+    origin: str
+    sha256: str
+
+
+class StoredStaged(Struct):
+    name: str
+    origin: str
+    files: tuple[StoredStagedFile, ...]
+    findings: tuple[StoredFinding, ...] = ()
+    variant: str | None = None
+    archive: StoredArchive | None = None
+
+
+class StoredTemplate(Struct):
+    file: str
+    sha256: str
+    refusals: tuple[StoredFinding, ...] = ()
+
+
+class StoredInspection(Struct):
+    format: str | None = None
+    kind: str = "model"
+    uses: dict[str, str] = {}
+    findings: tuple[StoredFinding, ...] = ()
+    templates: tuple[StoredTemplate, ...] = ()
+    architectures: tuple[str, ...] = ()
+    licenses: tuple[str, ...] = ()
+    license_file: str | None = None
+    card: str | None = None
+    card_problem: str | None = None
+    base: str | None = None
+    projectors: tuple[str, ...] = ()
+
+
+class StoredSplit(Struct):
+    path: str
+    size: int
+    sha256: str
+    pieces: tuple[str, ...]
+
+
+class StoredPackage(Struct, kw_only=True):
+    format: int = 1
+    name: str
+    serial: int
+    repo: str | None = None
+    commit: str | None = None
+    split: tuple[StoredSplit, ...] = ()
+
+
+class StoredSignature(Struct):
+    file: str
+    key: str
+    covers: tuple[str, ...]
+    package: StoredPackage | None = None
+    variant: str | None = None
+    evidence: tuple[str, ...] = ()
+
+
+class StoredVouching(Struct):
+    findings: tuple[StoredFinding, ...] = ()
+    checksummed: tuple[str, ...] = ()
+    signatures: tuple[StoredSignature, ...] = ()
+    package: StoredPackage | None = None
+    used: tuple[str, ...] = ()
+
+
+class StoredFacts(Struct):
+    source: StoredSource
+    staged: StoredStaged
+    inspection: StoredInspection
+    vouching: StoredVouching
+    findings: tuple[StoredFinding, ...] = ()
+    given_name: str | None = None
+    original: "StoredFacts | None" = None
+
+
+class StoredRelease(Struct):
+    digest: str
+    key: str | None = None
+    serial: int | None = None
+
+
+class StoredModel(Struct):
+    name: str
+    digest: str
+    path: str
+    files: tuple[StoredFile, ...]
+    inspection: StoredInspection
+
+
+class StoredRegistration(Struct):
+    runtime: str
+    target: str
+    name: str
+    digest: str
+    state: str
+    alias: str
+    receipt: str = ""
+    findings: tuple[StoredFinding, ...] = ()
+    holds: tuple[str, ...] = ()
+    bases: tuple[str, ...] = ()
+    cause: str | None = None
+
+
+STORED: dict[type, type] = {
+    Result: StoredResult,
+    Facts: StoredFacts,
+    Release: StoredRelease,
+    Model: StoredModel,
+    Registration: StoredRegistration,
+    Source: StoredSource,
+}
+
+
+def stored(value: object) -> Any:
+    """A value of one of the types in `STORED`, in its stored type."""
+    return msgspec.convert(msgspec.to_builtins(value), STORED[type(value)])
+
+
+def dump(value: object, over: str | None = None) -> str:
+    """The text to store. What this release does not know in `over`, the text that it replaces, is kept."""
+    record = stored(value)
+    return msgspec.json.encode(keep_unknown(record, msgspec.json.decode(over)) if over else record).decode()
+
+
+def load(text: str, kind: type[T]) -> T:
+    return msgspec.convert(_decoder(STORED[kind]).decode(text), kind, from_attributes=True)
+
+
+@cache
+def _decoder(kind: type) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind)

@@ -1,0 +1,199 @@
+"""The changes that may be made to a trust store. Each gives a new store, and writes nothing.
+
+A key only ever moves from active to retired to revoked, and no key and no denial is ever removed.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from modelintake.core import text
+from modelintake.core.errors import UsageError
+from modelintake.core.evidence import KeyState, TrustedKey
+from modelintake.trust.store import Change, TrustStore, UpdateMark
+
+STATES = ("active", "retired", "revoked")
+
+_SIGNER = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
+FINGERPRINT = re.compile(r"[0-9A-Fa-f ]{40,}|(?:SHA256:|RW)[A-Za-z0-9+/]{43,}")
+_SELECTOR = re.compile(f"{_SIGNER.pattern}|{FINGERPRINT.pattern}")
+
+
+class Edit(NamedTuple):
+    """A store as a change would leave it."""
+
+    store: TrustStore
+    notes: tuple[str, ...] = ()
+    update: UpdateMark | None = None
+
+
+def check_signer(name: str) -> str:
+    if not _SIGNER.fullmatch(name):
+        raise UsageError(
+            f"'{text.printable(text.shorten(name))}' cannot be a signer's name. Use up to 64 letters, "
+            "digits, '_', '.', '@' and '-', such as it-team."
+        )
+    return name
+
+
+def signer_from(file: Path) -> str:
+    """A signer's name that suits a key file."""
+    return re.sub(r"[^A-Za-z0-9_.@-]+", "-", file.stem).strip("_.@-")[:64] or "signer"
+
+
+def check_selector(which: str) -> str:
+    """A mistyped path must not pass for a signer that no box has."""
+    if which.endswith((".pub", ".pem", ".asc", ".gpg", ".crt", ".key")) or not _SELECTOR.fullmatch(which):
+        raise UsageError(f"'{which}' is no file, and no signer's name or key's fingerprint.")
+    return which
+
+
+def obstacle(store: TrustStore, key: TrustedKey) -> str | None:
+    """Why this key cannot be added, if it cannot. One that comes demoted only takes trust away."""
+    known = store.trust.key(key.fingerprint)
+    if key.state != "active":
+        return None
+    if (state := known.state if known else store.barred.get(key.fingerprint.lower(), "active")) != "active":
+        whose = f" of {known.signer}" if known else ""
+        return (
+            f"The key {key.fingerprint}{whose} is {state}, and cannot be trusted again under any name. "
+            "Make a new one."
+        )
+    if known and known.signer.lower() != key.signer.lower():
+        return f"The key {key.fingerprint} already belongs to {known.signer}, and a key has one signer."
+    return None
+
+
+def add_keys(store: TrustStore, keys: Iterable[TrustedKey]) -> TrustStore:
+    """Adding a key again refreshes it, as when an OpenPGP key has gained a subkey or a revocation."""
+    from modelintake.trust.keys import merged
+
+    keys = list(keys)
+    if problems := [problem for key in keys if (problem := obstacle(store, key))]:
+        raise UsageError("\n".join(problems))
+    spellings = {key.signer.lower(): key.signer for key in store.keys}
+    held = {key.fingerprint: key for key in store.keys}
+    for key in keys:
+        if known := held.get(key.fingerprint):
+            held[key.fingerprint] = merged(known, key)
+        else:
+            signer = spellings.setdefault(key.signer.lower(), check_signer(key.signer))
+            state = max(key.state, store.barred.get(key.fingerprint.lower(), "active"), key=STATES.index)
+            held[key.fingerprint] = replace(key, signer=signer, state=state)
+    return replace(store, keys=tuple(held.values()))
+
+
+def bar(store: TrustStore, fingerprint: str, state: KeyState) -> TrustStore:
+    """Demote a key that the box does not have, so that it never takes it."""
+    mark = fingerprint.replace(" ", "").lower()
+    return replace(
+        store, barred=store.barred | {mark: max(state, store.barred.get(mark, state), key=STATES.index)}
+    )
+
+
+def select(store: TrustStore, which: str) -> list[TrustedKey]:
+    """The key with this fingerprint, else every key of the signer with this name."""
+    typed = which.replace(" ", "").lower()
+    return [key for key in store.keys if key.fingerprint.lower() == typed] or [
+        key for key in store.keys if key.signer.lower() == typed
+    ]
+
+
+def named(store: TrustStore, which: str) -> list[TrustedKey]:
+    """`select`, for what an admin typed. Raises UsageError if nothing fits."""
+    if keys := select(store, which):
+        return keys
+    signers = text.some(sorted({key.signer for key in store.keys}), 20) or "none"
+    raise UsageError(f"'{which}' is no signer and no key's fingerprint. The signers are: {signers}.")
+
+
+def demote(store: TrustStore, keys: Iterable[TrustedKey], state: KeyState) -> TrustStore:
+    """Retire or revoke keys. A revoked key stays revoked."""
+    chosen = {key.fingerprint for key in keys if STATES.index(key.state) < STATES.index(state)}
+    changed = (replace(key, state=state) if key.fingerprint in chosen else key for key in store.keys)
+    return replace(store, keys=tuple(changed))
+
+
+def pin(store: TrustStore, digests: Iterable[str]) -> TrustStore:
+    return replace(store, pins=tuple(sorted({*store.pins, *digests} - set(store.denied))))
+
+
+def pin_all(store: TrustStore, digests: list[str]) -> TrustStore:
+    """`pin`, for what an admin typed. Raises UsageError if one is denied."""
+    if denied := sorted(set(digests) & set(store.denied)):
+        raise UsageError(f"{text.some(denied)} is denied, which cannot be undone. Nothing was pinned.")
+    return pin(store, digests)
+
+
+def unpin(store: TrustStore, digests: Iterable[str]) -> TrustStore:
+    return replace(store, pins=tuple(sorted(set(store.pins) - set(digests))))
+
+
+def deny(store: TrustStore, digests: Iterable[str]) -> TrustStore:
+    denied = {*store.denied, *digests}
+    return replace(unpin(store, denied), denied=tuple(sorted(denied)))
+
+
+def differences(before: TrustStore, after: TrustStore) -> list[str]:
+    """What changed, one line each, for the admin and the ledger."""
+    lines = []
+    old_keys = {key.fingerprint: key for key in before.keys}
+    for key in after.keys:
+        old = old_keys.get(key.fingerprint)
+        if key == old:
+            continue
+        verb: str = key.state if key.state != "active" else "refreshed" if old else "added"
+        subject = f" ({key.subject})" if key.subject and key.kind != "ssh" else ""
+        lines.append(text.printable(f"{verb} {key.signer}: {key.kind} {key.fingerprint}{subject}"))
+    lines += [
+        f"{state} the key {mark}, which this box never had"
+        for mark, state in after.barred.items()
+        if before.barred.get(mark) != state
+    ]
+    for verb, has, had in (
+        ("pinned", after.pins, before.pins),
+        ("unpinned", before.pins, after.pins),
+        ("denied", after.denied, before.denied),
+    ):
+        lines += [f"{verb} {digest}" for digest in sorted(set(has) - set(had))]
+    return lines
+
+
+def adds_trust(before: TrustStore, after: TrustStore) -> bool:
+    """Whether there is a new pin, or an active key that is new or changed other than by a revocation."""
+    old = {key.fingerprint: key for key in before.keys}
+
+    def widens(key: TrustedKey) -> bool:
+        known = old.get(key.fingerprint)
+        narrowed = known and (known.revoked_subkeys, known.retired_subkeys) != (
+            key.revoked_subkeys,
+            key.retired_subkeys,
+        )
+        return key.state == "active" and key != known and not narrowed
+
+    return not set(after.pins) <= set(before.pins) or any(map(widens, after.keys))
+
+
+def logged(
+    before: TrustStore, edit: Edit, actor: str, reason: str | None, replaces: str | None = None
+) -> TrustStore:
+    """The edited store, with the change as the last in its log."""
+    after = edit.store
+    change = Change(
+        id=os.urandom(8).hex(),
+        time=text.now(),
+        actor=actor,
+        reason=reason,
+        lines=tuple(differences(before, after)),
+        revoked=tuple(sorted(after.revoked - before.revoked)),
+        denied=tuple(sorted(set(after.denied) - set(before.denied))),
+        update=edit.update,
+        keys_before=len(before.keys),
+        replaces=replaces,
+        checksum=after.checksum,
+    )
+    return replace(after, log=(*after.log, change))

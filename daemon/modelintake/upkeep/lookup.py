@@ -1,0 +1,50 @@
+"""Finding one intake by its number or its name, with all that `show` says of it."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from modelintake.core import limits
+from modelintake.core.errors import UsageError
+from modelintake.core.model import OLLAMA_PARAMETERS, OLLAMA_SYSTEM, OLLAMA_TEMPLATE
+from modelintake.core.results import Result
+from modelintake.store.chain import Event
+from modelintake.store.ledger import Ledger, Record
+from modelintake.store.store import Store
+from modelintake.system.files import decode
+
+
+class Details(NamedTuple):
+    result: Result
+    events: list[Event]
+    layers: dict[str, str]
+
+
+def details(store: Store, which: str) -> Details:
+    record = find(store.ledger, which)
+    result = store.ledger.view(record)
+    return Details(result, store.ledger.chain.about(record.id), _ollama_layers(store, result))
+
+
+def find(ledger: Ledger, which: str) -> Record:
+    """A name stands for the installed model, or else for the latest intake with that name."""
+    if which.isdecimal() and (record := ledger.record(int(which))):
+        return record
+    binding = ledger.binding(which)
+    if record := ledger.record(binding.current or 0 if binding else 0) or ledger.last_named(which):
+        return record
+    raise UsageError(f"There is no intake or model {which}. `modelintake list --all` shows them all.")
+
+
+def _ollama_layers(store: Store, result: Result) -> dict[str, str]:
+    """They steer every answer, so whoever approves the model should read them."""
+    kept = store.ledger.kept(result.id or 0)
+    return {
+        file.path: _start_of(store.blobs.path(kept[file.sha256], file.sha256))
+        for file in result.files
+        if file.path in (OLLAMA_TEMPLATE, OLLAMA_SYSTEM, OLLAMA_PARAMETERS) and file.sha256 in kept
+    }
+
+
+def _start_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return decode(file.read(limits.TEMPLATE_BYTES))

@@ -1,0 +1,234 @@
+"""Changing the trust store. Root writes it, and the service user then records and enforces the change.
+
+The store is written first, so that no intake that is under way can still install a revoked model. Taking
+trust away needs no policy and no room. Adding it needs a box that could admit a model.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from modelintake.core import text
+from modelintake.core.errors import Damaged, Declined, Failure, Refusal, UsageError
+from modelintake.core.results import Lingering, TrustOutcome, Withdrawal
+from modelintake.policy import vouching
+from modelintake.policy.load import load_policy
+from modelintake.policy.schema import Policy
+from modelintake.store import trust_log
+from modelintake.store.store import Store
+from modelintake.system.privilege import as_service_user
+from modelintake.system.root import Root
+from modelintake.trust import edits
+from modelintake.trust.edits import Edit
+from modelintake.trust.store import EMPTY, STORE_FILE, TrustStore, UpdateMark, load_store, locked, save_store
+from modelintake.upkeep import enforce
+
+T = TypeVar("T")
+
+
+class Service(Protocol):
+    """The box, as the service user has it."""
+
+    @property
+    def store(self) -> Store: ...
+    def policy(self) -> Policy: ...
+    def catch_up(self) -> list[Withdrawal]: ...
+    def register(self) -> list[Lingering]: ...
+
+
+class Delegate(Protocol):
+    def __call__(self, work: Callable[[Service], T], answer: Any, *, quietly: bool = False) -> T:
+        """Do `work` as the service user."""
+
+
+class _Recorded(Struct):
+    """What the ledger knows of the trust store."""
+
+    seq: int = 0
+    mark: str = ""
+    damage: str | None = None
+    revoked: set[str] = set()  # these two only where there is damage
+    denied: set[str] = set()
+
+
+class TrustChanges:
+    def __init__(self, root: Root, actor: str, delegate: Delegate) -> None:
+        self._root, self._actor, self._delegate = root, actor, delegate
+
+    def read(self) -> TrustStore:
+        """Raises UsageError if the store is damaged, or a ledger that can be read says that it is."""
+        return self._sound()[0]
+
+    def change(
+        self, make: Callable[[TrustStore], Edit], reason: str | None, *, dry_run: bool = False
+    ) -> TrustOutcome:
+        """`make` is called more than once, and must have no other effect."""
+        if not os.path.isdir(self._root.config):
+            raise UsageError(f"There is no {self._root.config}. Run `modelintake init` first.")
+        before, recorded = self._sound()
+        edit = make(before)
+        if dry_run:
+            return self._rehearse(before, edit)
+        with self._writing():
+            pass  # so that a lack of privilege is what the admin hears first
+        if adds := edits.adds_trust(before, edit.store):
+            self._delegate(lambda box: bool(box.policy()), bool)
+        with self._writing():
+            edit = make(before := load_store(self._root.trust))
+            if edits.adds_trust(before, edit.store) and not adds:
+                raise UsageError("The trust store changed meanwhile, so nothing was done. Try again.")
+            if edit.store != before:
+                self._save(edits.logged(before, edit, self._actor, reason))
+        return self._enforce(edits.differences(before, edit.store), edit.notes, recorded.seq)
+
+    def apply(self, path: Path, reason: str | None, *, dry_run: bool = False) -> TrustOutcome:
+        """Verify and apply a trust update. One that is refused is an event too."""
+        from modelintake.system.child import Jail, run_confined
+        from modelintake.trust import updates
+
+        root, folder = self._root, updates.read_folder(path)
+        policy, about = load_policy(root.policy), dict[str, Any](sha256=folder.sha256)
+
+        def claim_in(data: bytes) -> updates.Claim:
+            task = "modelintake.trust.updates:read_claim"
+            return as_service_user(
+                root, lambda: run_confined(task, data, updates.Claim, Jail()), updates.Claim
+            )
+
+        def make(store: TrustStore) -> Edit:
+            key = updates.signer_of(folder.document, claim, store.trust)
+            about.update(signer=key.signer, key=key.fingerprint)
+            if not vouching.may_update_trust(key, policy):
+                raise Declined(
+                    f"{key.signer} signed this update, and may not make one, so nothing was changed. To "
+                    f"allow it, put `signers: {{{key.signer}: {{trust_updates: true}}}}` in {root.policy}."
+                )
+            update = updates.read_update(folder.document)
+            about.update(serial=update.serial)
+            mark = UpdateMark(key.signer, key.fingerprint, update.serial, folder.sha256)
+            edit = updates.apply_update(store, update, mark)
+            gap = () if folder.link is None else updates.gap(store, link, mark)
+            return edit._replace(
+                notes=(*edit.notes, *gap, f"This is update {update.serial}, signed by {key.signer}.")
+            )
+
+        try:
+            claim, link = claim_in(folder.signature), None
+            with suppress(Refusal):
+                link = claim_in(folder.link) if folder.link else None
+            return self.change(make, reason, dry_run=dry_run)
+        except (Declined, Refusal) as error:
+            if not dry_run:
+                detail = {"update": about, "cause": text.printable(str(error))}
+                with suppress(UsageError, Failure, OSError):
+                    self._delegate(
+                        lambda box: box.store.record("trust-refused", reason=reason, detail=detail), None
+                    )
+            raise
+
+    def reset(self, reason: str) -> TrustOutcome:
+        """Replace a lost trust store by one that has only the ledger's revocations and denials."""
+        path = self._root.trust / STORE_FILE
+        with self._writing():
+            recorded = self._delegate(_recorded, _Recorded)
+            if recorded.damage is None:
+                raise Declined(
+                    "The trust store is sound, so nothing was changed. To take trust away, revoke or unpin."
+                )
+            store, notes = edits.deny(EMPTY, recorded.denied), []
+            for fingerprint in sorted(recorded.revoked):
+                store = edits.bar(store, fingerprint, "revoked")
+            store = edits.logged(EMPTY, Edit(store), self._actor, reason, replaces=recorded.mark)
+            if path.exists():
+                os.link(path, aside := path.with_name(f"damaged-{store.log[0].id}.json"))
+                notes.append(f"The damaged file is kept as {aside}.")
+            self._save(store)
+        notes.append(
+            "No signer or pin is trusted now, and installed models stay. Add each key again with "
+            "`modelintake trust add NAME FILE`."
+        )
+        return self._enforce(list(store.log[0].lines), tuple(notes), recorded.seq)
+
+    def _sound(self) -> tuple[TrustStore, _Recorded]:
+        recorded = _Recorded()
+        with suppress(
+            UsageError, Failure, OSError
+        ):  # a lost ledger must not keep trust from being taken away
+            recorded = self._delegate(_recorded, _Recorded)
+        if recorded.damage:
+            raise UsageError(recorded.damage)
+        return load_store(self._root.trust), recorded
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with locked(self._root.trust):
+                yield
+        except PermissionError:
+            raise UsageError(
+                f"Only the owner of {self._root.trust} can change it. Run this command with sudo."
+            ) from None
+
+    def _save(self, store: TrustStore) -> None:
+        root = self._root
+        save_store(
+            root.trust, store, lambda: as_service_user(root, lambda: root.reserve.unlink(missing_ok=True))
+        )
+
+    def _rehearse(self, before: TrustStore, edit: Edit) -> TrustOutcome:
+        def affected(box: Service) -> tuple[Withdrawal, ...]:
+            ledger, denied = box.store.ledger, sorted(set(edit.store.denied) - set(before.denied))
+            cases = enforce.revoked(ledger, edit.store.trust, denied)
+            return tuple(Withdrawal(ledger.view(case.record), case.previous) for case in cases)
+
+        changes = edits.differences(before, edit.store)
+        return TrustOutcome(
+            tuple(changes), self._delegate(affected, tuple[Withdrawal, ...]), notes=edit.notes
+        )
+
+    def _enforce(self, changes: list[str], notes: tuple[str, ...], since: int) -> TrustOutcome:
+        def work(box: Service) -> TrustOutcome:
+            ledger = box.store.ledger
+            start = since or ledger.chain.last().seq
+            told = box.catch_up()
+            # Read back, because the daemon may have been first.
+            withdrawn = enforce.withdrawn_since(ledger, start)
+            lingering = (
+                box.register() if not told and (withdrawn or ledger.lingering()) else ledger.lingering()
+            )
+            digests = [line.removeprefix("denied ") for line in changes if line.startswith("denied ")]
+            if unseen := [digest for digest in digests if not ledger.has_seen(digest)]:
+                note = (
+                    f"This box has never seen {text.some(unseen)}. If that is a model's digest, the same "
+                    "files under other names have another: deny the SHA-256 of a weight file too."
+                )
+                return TrustOutcome((), tuple(withdrawn), tuple(lingering), (note,))
+            return TrustOutcome((), tuple(withdrawn), tuple(lingering))
+
+        try:
+            done = self._delegate(work, TrustOutcome, quietly=True)
+        except (UsageError, Failure, OSError) as error:
+            stored = (
+                "The change is in the trust store, but it is not yet recorded, and no model was withdrawn "
+                "for it."
+            )
+            raise UsageError(
+                "\n".join([*changes, stored, str(error), "`modelintake verify` finishes it."])
+            ) from error
+        return replace(done, changes=tuple(changes), notes=(*notes, *done.notes))
+
+
+def _recorded(box: Service) -> _Recorded:
+    ledger = box.store.ledger
+    recorded = _Recorded(ledger.chain.last().seq, ledger.mark(trust_log.MARK) or "")
+    try:
+        trust_log.checked(ledger)
+    except Damaged as error:
+        recorded.damage = str(error)
+        recorded.revoked, recorded.denied = trust_log.taken_away(ledger)
+    return recorded
