@@ -1,0 +1,186 @@
+"""Taking a model away always works, and is reported as done only once it is."""
+
+import json
+import os
+import pwd
+import signal
+import subprocess
+
+import pytest
+
+from fixtures import servers, tiny
+from tests.support import Box, Signer, wait_for
+from tests.watching import (
+    TRUST_IS_WRITTEN,
+    ledger,
+    logged_in_as,
+    release,
+    resume,
+    served,
+    sha256,
+    stopped,
+    update,
+)
+
+TYPO = "version: 1\nrequier: none\n"
+
+
+def withdrawal(how, signer, result):
+    """The command that takes this model away."""
+    if how == "apply":
+        return "trust", "apply", update(signer, 1, "--deny", result["digest"])
+    return {
+        "remove": ("remove", result["name"]),
+        "revoke": ("trust", "revoke", signer.name),
+        "deny": ("trust", "deny", result["digest"]),
+    }[how]
+
+
+def complaints(box):
+    """What `status`, `doctor` and `verify` each find wrong, as text."""
+    status = box.json("status")["warnings"]
+    doctor = [check for check in box.json("doctor")["checks"] if check["status"] == "problem"]
+    return [json.dumps(found) for found in (status, doctor, box.json("verify")["problems"])]
+
+
+@pytest.fixture
+def config(box):
+    """The config file of the box's only runtime."""
+    box.policy(runtimes=[{"kind": "llama-cpp-python"}], signers={"it-team": {"trust_updates": True}})
+    return box.state / "runtimes/llama-cpp-python/config.json"
+
+
+@pytest.mark.parametrize("how", ["remove", "deny", "apply"])
+def test_a_config_that_cannot_be_rewritten_is_named_with_the_cause(box, signer, config, how):
+    result = box.one("import", release(signer, 1), expect=0)
+    config.write_text(config.read_text() + "}")
+    answer = box.json(*withdrawal(how, signer, result), expect=1)
+    (left,) = answer["lingering"]
+    assert (left["runtime"], left["target"]) == ("llama-cpp-python", str(config.parent))
+    assert left["name"] == "acme/a" and "config.json cannot be read" in left["cause"] and left["fix"]
+    assert how != "remove" or answer["pending"] == ["llama-cpp-python"]
+
+
+@pytest.mark.parametrize("finisher", ["daemon", "command"])
+def test_a_model_that_lingers_is_shown_until_it_is_gone(box, signer, config, finisher):
+    box.run("import", release(signer, 1), expect=0)
+    sound = config.read_text()
+    config.write_text(sound + "}")
+    said = box.run("trust", "revoke", "it-team", expect=1)
+    assert "config.json cannot be read" in said.stdout + said.stderr and "every runtime" not in said.stdout
+    assert all("llama-cpp-python" in found and "acme/a" in found for found in complaints(box))
+    box.run("verify", expect=1)
+    box.run("trust", "revoke", "it-team", expect=1)
+    if finisher == "daemon":
+        box.start()
+    config.write_text(sound)
+    if finisher == "command":
+        box.run("verify", expect=0)
+    wait_for(lambda: not config.exists() and "acme/a" not in str(box.json("status")["warnings"]))
+    assert complaints(box)[1:] == ["[]", "[]"]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("how", ["remove", "revoke"])
+def test_an_ollama_that_is_down_is_named_and_the_daemon_keeps_trying(box, tmp_path, signer, how):
+    with servers.Ollama(tmp_path / "ollama") as ollama:
+        box.policy(runtimes=[{"kind": "ollama", "url": ollama.url}])
+        result = box.one("import", release(signer, 1), expect=0)
+        assert ollama.models()
+        ollama.stop()
+        (left,) = box.json(*withdrawal(how, signer, result), expect=1)["lingering"]
+        assert (left["runtime"], left["target"]) == ("ollama", ollama.url) and "refused" in left["cause"]
+        assert all("ollama" in found and "acme/a" in found for found in complaints(box))
+        box.start()
+        ollama.start()
+        wait_for(lambda: not ollama.models() and "acme/a" not in str(box.json("status")["warnings"]))
+        box.run("verify", expect=0)
+
+
+@pytest.mark.parametrize("how", ["remove", "deny"])
+def test_with_no_url_a_withdrawal_says_what_it_cannot_see(box, signer, how):
+    result = box.one("import", release(signer, 1), expect=0)
+    assert "restart" in box.run(*withdrawal(how, signer, result), expect=0).stdout and served(box) == []
+
+
+def test_a_previous_version_is_called_that_and_the_current_one_stays(box, signer):
+    old = box.one("import", release(signer, 1), expect=0)
+    box.run("import", release(signer, 2), expect=0)
+    said = box.run("trust", "deny", old["digest"], expect=0).stdout
+    assert "previous version" in said and "every runtime" not in said and served(box) == ["acme--a"]
+    box.run("rollback", "acme/a", expect=1)
+
+
+def test_a_model_that_the_daemon_withdrew_first_is_still_reported(box, signer):
+    box.run("import", release(signer, 1), expect=0)
+    daemon = box.start()
+    with stopped(box, TRUST_IS_WRITTEN, "trust", "revoke", "it-team") as revoke:
+        daemon.send_signal(signal.SIGHUP)
+        wait_for(lambda: not served(box), 30)
+        done = resume(revoke)
+    assert done.returncode == 0 and "acme/a" in done.stdout and "No installed model" not in done.stdout
+
+
+@pytest.mark.parametrize("how", ["remove", "deny"])
+def test_a_typo_in_the_policy_does_not_stop_a_withdrawal(box, tmp_path, signer, how):
+    folder = tmp_path / "elsewhere"
+    box.policy(runtimes=[{"kind": "llama-server", "dir": str(folder)}])
+    result = box.one("import", release(signer, 1), expect=0)
+    box.run("import", release(signer, 2, "b"), expect=0)
+    (box.root / "policy.yaml").write_text(TYPO)
+    box.run(*withdrawal(how, signer, result), expect=0)
+    assert [path.parent.name for path in folder.glob("*/*.gguf")] == ["b"]
+
+
+def test_with_a_typo_in_the_policy_no_trust_is_added_and_verify_works(box):
+    new = Signer(box, "new")
+    (box.root / "policy.yaml").write_text(TYPO)
+    box.run("trust", "add", "new", new.public, expect=2)
+    box.run("trust", "pin", "ab" * 32, expect=2)
+    trust = box.json("trust", "list")
+    assert (trust["keys"], trust["pins"]) == ([], []) and "error" not in box.json("verify")
+
+
+def test_a_full_disk_does_not_stop_a_denial(tmp_path):
+    mount = ["mount", "-t", "tmpfs", "-o", "size=16M", "tmpfs", tmp_path]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("only root can mount a small disk")
+    try:
+        box = Box(tmp_path / "root")
+        box.policy(min_free_space="0 B")
+        models = [tiny.gguf(tmp_path / f"{name}.gguf", seed=seed) for seed, name in enumerate("ab")]
+        for model in models:
+            box.run("import", model, expect=0)
+        for model, left in zip(models, (["b"], []), strict=True):
+            subprocess.run(["dd", "if=/dev/zero", f"of={model}.filler", "bs=4k"], capture_output=True)
+            box.run("trust", "deny", sha256(model), expect=0)
+            assert served(box) == left
+        assert box.json("trust", "list")["denied"] == sorted(map(sha256, models))
+    finally:
+        subprocess.run(["umount", tmp_path], check=True)
+
+
+@pytest.mark.parametrize("command", [["verify"], ["list"], ["trust", "pin", "ab" * 32]], ids=lambda c: c[0])
+def test_a_denial_that_was_interrupted_is_shown_and_then_finished(box, tmp_path, command):
+    digest = box.one("import", tiny.gguf(tmp_path / "a.gguf"), expect=0)["digest"]
+    before = box.json("status")["warnings"]
+    with stopped(box, TRUST_IS_WRITTEN, "trust", "deny", digest):
+        pass
+    if command == ["verify"]:
+        assert set(box.json("status")["warnings"]) - set(before)
+        box.run("doctor", expect=1)
+    assert served(box) == ["a"]
+    box.run(*command)
+    assert served(box) == []
+
+
+def test_an_interrupted_revocation_is_recorded_in_the_name_of_who_made_it(box, signer):
+    first = next(user for user in pwd.getpwall() if user.pw_uid != os.getuid())
+    box.run("import", release(signer, 1), expect=0)
+    with stopped(box, TRUST_IS_WRITTEN, "trust", "revoke", "it-team", prefix=logged_in_as(first.pw_uid)):
+        pass
+    box.run("trust", "pin", "ab" * 32, expect=0)
+    events = ledger(box)
+    _, revoked, pinned = (event for event in events if event["kind"] == "trust")
+    (withdrawn,) = (event for event in events if event["kind"] == "revoke")
+    assert revoked["actor"] == withdrawn["actor"] == first.pw_name != pinned["actor"]
