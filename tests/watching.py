@@ -42,7 +42,8 @@ def sha256(path):
 
 def hashes(folder):
     """The SHA-256 of every file in the folder and below, through links."""
-    return {sha256(path) for path in folder.rglob("*") if path.is_file()}
+    paths = (Path(top, name) for top, _, names in os.walk(folder, followlinks=True) for name in names)
+    return {sha256(path) for path in paths if path.is_file()}
 
 
 def served(box):

@@ -75,7 +75,6 @@ class Box:
         """Raises UsageError unless the box may admit a model."""
         from modelintake.intake import Intake
 
-        self.store.recover()
         self.policy()
         return Intake(self.store, self.policy, self.register, self.listener.progress, self._announce)
 

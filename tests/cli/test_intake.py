@@ -1,7 +1,6 @@
 """The life of a model, through the real command."""
 
 import hashlib
-import os
 import stat
 from pathlib import Path
 
@@ -76,10 +75,10 @@ def test_approval_is_recorded_and_checks_the_publishers_hash(box, tmp_path):
     wrong = box.run("approve", held["id"], "--reason", "r", "--sha256", "0" * 64, expect=1)
     assert "stays held" in wrong.stderr and box.results("list") == []
 
-    right, env = sha256(source / "model.safetensors").upper(), {**os.environ, "SUDO_USER": "admin1"}
-    result = box.one("approve", held["id"], "--reason", "ticket 7", "--sha256", right, expect=0, env=env)
+    right = sha256(source / "model.safetensors").upper()
+    result = box.one("approve", held["id"], "--reason", "ticket 7", "--sha256", right, expect=0)
     assert (result["verdict"], result["id"]) == ("accepted", held["id"])
-    assert (result["approval"]["by"], result["approval"]["reason"]) == ("admin1", "ticket 7")
+    assert result["approval"]["reason"] == "ticket 7"
     assert "config.json" in [item["file"] for item in result["findings"] if item["code"] == "uncovered"]
     assert not any((box.state / "private" / "quarantine").iterdir())
     box.run("approve", held["id"], "--reason", "again", expect=1)

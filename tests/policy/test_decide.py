@@ -9,7 +9,7 @@ from modelintake.core.findings import finding
 from modelintake.core.model import Inspection, Role, Source, Staged, StagedFile, Template, Use
 from modelintake.core.results import Trial
 from modelintake.policy.decide import decide, numbered
-from modelintake.policy.facts import Facts, History, Release, Waiver
+from modelintake.policy.facts import Facts, History, Relative, Release, Serial, Waiver
 from modelintake.policy.load import parse_policy
 
 USES = {"model.safetensors": Use.WEIGHTS, "config.json": Use.COMPANION, "README.md": Use.DOCUMENT}
@@ -31,6 +31,15 @@ def model(*, key=None, serial=5, covers=tuple(USES), checksummed=(), extra=(), s
 
 def judged(facts, policy="", trust=TRUST, history=NO_HISTORY, **options):
     return decide(facts, parse_policy(f"version: 1\n{policy}"), trust, history, **options).result
+
+
+def every_hold(facts, *arguments, **options):
+    """A waiver of all that is found."""
+    return Waiver(facts.digest, judged(facts, *arguments, **options).findings)
+
+
+def seen(**what):
+    return History(relatives=(Relative(model().identity, **what),))
 
 
 def why(result):
@@ -100,7 +109,7 @@ def test_a_template_is_allowed_only_by_its_hash():
 def test_nothing_lets_a_refusal_pass(code):
     facts = model(key="k1", findings=(finding(code, "x"),))
     history = History(Release(facts.digest), installed_as=("acme/a",))
-    waiver, trust = Waiver(facts.digest, codes=tuple(CODES)), replace(TRUST, pins=frozenset([facts.digest]))
+    waiver, trust = every_hold(facts), replace(TRUST, pins=frozenset([facts.digest]))
     result = judged(facts, "require: none", trust, history, waiver=waiver)
     assert result.verdict == "quarantined" and not any(file.installed for file in result.files)
 
@@ -122,7 +131,14 @@ def test_no_weights_is_never_accepted():
 def test_only_a_newer_package_from_the_same_signer_replaces_a_model(key, serial, expected):
     old = Release("old", "k1", 5)
     assert (
-        why(judged(model(key=key, serial=serial), "require: none", history=History(old, (old,)))) == expected
+        why(
+            judged(
+                model(key=key, serial=serial),
+                "require: none",
+                history=History(old, (Serial("acme/a", "acme/a", "k1", 5, "old"),)),
+            )
+        )
+        == expected
     )
 
 
@@ -132,7 +148,7 @@ def test_a_name_given_on_the_box_is_not_signed():
 
 
 def test_a_withdrawn_model_comes_back_only_by_import():
-    history = History(withdrawn=True)
+    history = seen(withdrawn=True)
     assert why(judged(model(key="k1"), history=history)) == ["withdrawn"]
     assert why(judged(model(key="k1", source="import"), history=history)) == []
 
@@ -140,10 +156,8 @@ def test_a_withdrawn_model_comes_back_only_by_import():
 def test_revocation_outlasts_the_signature_and_outweighs_a_pin():
     trust = Trust((replace(IT, state="revoked"), LAB), pins=frozenset([model().digest]))
     assert why(judged(model(key="k1"), trust=trust)) == ["revoked"]
-    assert why(judged(model(), trust=trust, history=History(weights_vouchers=frozenset(["k1"])))) == [
-        "revoked"
-    ]
-    assert why(judged(model(key="k2"), trust=trust, history=History(digest_vouchers=frozenset(["k1"])))) == []
+    assert why(judged(model(), trust=trust, history=seen(vouchers=frozenset(["k1"])))) == ["revoked"]
+    assert why(judged(model(key="k2"), trust=trust, history=seen(vouchers=frozenset(["k1"])))) == []
 
 
 def test_an_approval_covers_the_holds_that_were_shown_and_that_digest():
@@ -172,5 +186,5 @@ def test_a_missing_trial_holds_only_where_it_is_required():
 )
 def test_a_derived_model_needs_a_trial_that_no_approval_waives(outcome, verdict):
     facts = replace(model(), original=model(key="k1"))
-    result = judged(facts, trial=Trial(outcome), waiver=Waiver(facts.digest, codes=tuple(CODES)))
+    result = judged(facts, trial=Trial(outcome), waiver=every_hold(facts, trial=Trial(outcome)))
     assert (result.verdict, result.evidence) == (verdict, "checksum")

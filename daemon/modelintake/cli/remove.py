@@ -24,7 +24,7 @@ def command(root: Root, name: str, reason: str | None, as_json: bool) -> None:
     if as_json:
         emit(results=[done.result], pending=sorted({item.runtime for item in lingering}), lingering=lingering)
     elif lingering:
-        say(f"{done.result.name} is uninstalled, and not yet out of every runtime.")
+        say(f"{done.result.name} is uninstalled, but a runtime may still serve it.")
         print_lingering(lingering)
     else:
         say(f"Removed {'the previous version of ' * done.previous}{done.result.name}.")

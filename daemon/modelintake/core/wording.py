@@ -64,7 +64,7 @@ def withdrawal(done: Withdrawal, behind: Sequence[Lingering]) -> list[str]:
             f"Moved the previous version of {what} into the quarantine, so `rollback` cannot bring it back."
         ]
     if any(result.digest in item.digests for item in behind):
-        return [f"Moved {what} into the quarantine. It is not yet out of every runtime."]
+        return [f"Moved {what} into the quarantine. A runtime may still serve it."]
     if not done.runtimes:
         return [f"Moved {what} into the quarantine. No runtime had it."]
     return [f"Withdrew {what} from {text.some(done.runtimes)} into the quarantine.", *unseen(done)]
