@@ -26,7 +26,7 @@ def history(tmp_path_factory):
     broken.script(package / "train.py")
     box.run("import", package, expect=0)
     box.run("import", tiny.gguf(top / "gone.gguf", seed=1), expect=0)
-    box.run("remove", "gone", expect=0)
+    box.run("remove", "gone", "--reason", f"ticket 4711 {HOSTILE}", expect=0)
     box.policy(require="signed")
     stick = top / os.fsdecode(HOSTILE.encode() + b"\xff")
     tiny.gguf(
@@ -103,6 +103,7 @@ def test_the_report_has_everything_and_outside_text_stays_text(export):
         "in spite of unverified",
         "pickle",
         "Removed",
+        "ticket 4711",
     ):
         assert expected in page
 
