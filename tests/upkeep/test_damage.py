@@ -6,7 +6,7 @@ import pytest
 
 from fixtures import tiny
 from tests.support import Signer, codes, wait_for
-from tests.watching import served, sha256
+from tests.watching import served, sha256, update
 
 TRUST, LEDGER = "trust/trust.json", "state/private/ledger.db"
 
@@ -93,3 +93,16 @@ def test_a_running_daemon_admits_nothing_once_the_trust_store_is_gone(box, denie
     assert daemon.poll() is None
     box.stop()
     assert served(box) == ["a"] and (box.drop / denied.name).exists()
+
+
+def test_a_reset_forgets_no_retirement_and_lets_no_update_be_played_again(box, signer):
+    box.policy(signers={"it-team": {"trust_updates": True}})
+    old = Signer(box, "old").trusted()
+    applied = update(signer, 4, "--pin", "ab" * 32, "--retire", "old")
+    box.run("trust", "apply", applied, expect=0)
+    (box.root / TRUST).write_text("{")
+    box.run("trust", "reset", "--reason", "no backup", expect=0)
+    signer.trusted()
+    assert "retired" in box.run("trust", "add", "old", old.public, expect=2).stderr
+    box.run("trust", "apply", applied, expect=1)
+    assert box.json("trust", "list")["pins"] == []

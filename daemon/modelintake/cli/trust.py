@@ -167,7 +167,7 @@ def deny(root: Root, digests: tuple[str, ...], dry_run: bool, reason: str | None
 def reset(root: Root, reason: str, as_json: bool) -> None:
     """Start afresh after the trust store was lost, when there is no backup.
 
-    The new store has no signer and no pin. It keeps each revocation and denial that the ledger recorded.
+    The new store has no signer and no pin. It keeps each retirement, revocation and denial in the ledger.
     """
     from modelintake.cli.opening import open_box
 

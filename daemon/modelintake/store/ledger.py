@@ -54,11 +54,12 @@ def was_used(root: Root) -> bool:
 
 
 def lost(root: Root, cause: str) -> Damaged:
+    folders = "`systemd-tmpfiles --create modelintake.conf` and " * root.is_system
     return Damaged(
         "the ledger",
         f"The ledger {root.ledger} {cause}, so this box admits no model and adds no trust.",
         f"Restore it from a backup, with the daemon stopped. To start afresh on purpose, move {root.state} "
-        "away, run `modelintake init`, and take the old models out of each runtime.",
+        f"away, run {folders}`modelintake init`, and take the old models out of each runtime.",
     )
 
 

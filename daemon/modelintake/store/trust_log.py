@@ -3,17 +3,21 @@
 import re
 from typing import NamedTuple
 
+from modelintake.core.evidence import KeyState
 from modelintake.store.ledger import Ledger
 from modelintake.trust.store import INHERITED, Change, TrustStore, damaged, load_store
 
 MARK = "trust"
 
-_TAKEN_AWAY = re.compile(r"denied (?P<digest>[0-9a-f]{64})|revoked (?:\S+: \S+|the key) (?P<key>[^\s,]+).*")
+_TAKEN_AWAY = re.compile(r"denied ([0-9a-f]{64})|(retired|revoked) (?:\S+: \S+|the key) ([^\s,]+).*")
 
 
-class TakenAway(NamedTuple):
-    revoked: set[str]
+class Recorded(NamedTuple):
+    """What the ledger's events say that a trust store must not forget."""
+
+    demoted: dict[str, KeyState]  # by fingerprint
     denied: set[str]
+    serials: dict[str, int]  # by fingerprint: the highest of an update that was applied
 
 
 def checked(ledger: Ledger) -> tuple[TrustStore, tuple[Change, ...]]:
@@ -27,17 +31,22 @@ def checked(ledger: Ledger) -> tuple[TrustStore, tuple[Change, ...]]:
     was_reset = bool(ids) and store.log[0].replaces == (mark or "")
     is_behind = bool(mark) and mark not in ids
     if mark in (None, INHERITED):  # format 1 had no log, so its events are compared
-        revoked, denied = taken_away(ledger)
+        demoted, denied, _ = recorded(ledger)
+        revoked = {fingerprint for fingerprint, state in demoted.items() if state == "revoked"}
         is_behind |= not (revoked <= store.revoked and denied <= set(store.denied))
     if is_behind and not was_reset:
         raise damaged(folder, "lacks changes that the ledger has recorded")
     return store, store.log[ids.index(mark) + 1 if mark in ids else 0 :]
 
 
-def taken_away(ledger: Ledger) -> TakenAway:
-    """Every revocation and denial that the ledger has recorded."""
-    lines = (line for event in ledger.chain.of_kind("trust") for line in event.detail.get("changes", ()))
-    found = list(filter(None, map(_TAKEN_AWAY.fullmatch, lines)))
-    return TakenAway(
-        {one["key"] for one in found if one["key"]}, {one["digest"] for one in found if one["digest"]}
-    )
+def recorded(ledger: Ledger) -> Recorded:
+    known = Recorded({}, set(), {})
+    for event in ledger.chain.of_kind("trust"):
+        for found in filter(None, map(_TAKEN_AWAY.fullmatch, event.detail.get("changes", ()))):
+            if found[1]:
+                known.denied.add(found[1])
+            else:
+                known.demoted[found[3]] = "revoked" if found[2] == "revoked" else "retired"
+        if update := event.detail.get("update"):
+            known.serials[update["key"]] = max(update["serial"], known.serials.get(update["key"], -1))
+    return known

@@ -194,6 +194,7 @@ def logged(
         update=edit.update,
         keys_before=len(before.keys),
         replaces=replaces,
+        serials={} if replaces is None else after.updates,
         checksum=after.checksum,
     )
     return replace(after, log=(*after.log, change))

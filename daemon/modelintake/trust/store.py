@@ -47,7 +47,7 @@ class Change(Struct, frozen=True, kw_only=True):
     revoked: tuple[str, ...] = ()  # fingerprints, or PRIMARY/SUBKEY
     denied: tuple[str, ...] = ()
     update: UpdateMark | None = None
-    serials: dict[str, int] = {}  # in the inherited change: the last update that each key had signed
+    serials: dict[str, int] = {}  # where the log begins late: the last update that each key had signed
     keys_before: int = 0  # keys are only ever appended, so this says which the store had
     replaces: str | None = None  # in a reset: the last change that the ledger had of the lost store
     checksum: str = ""  # of the store after this change

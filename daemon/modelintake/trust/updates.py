@@ -27,7 +27,7 @@ from modelintake.signatures.bundle import Bundle, signers_of
 from modelintake.source.tree import FolderTree
 from modelintake.trust import edits, keys
 from modelintake.trust.edits import Edit
-from modelintake.trust.store import INHERITED, TrustStore, UpdateMark
+from modelintake.trust.store import TrustStore, UpdateMark
 
 FORMAT = 1
 # The type is among the signed bytes, so neither this nor a model's signature can pass for the other.
@@ -267,6 +267,6 @@ def _serial_keys(store: TrustStore, signer: str) -> set[str]:
 
 
 def _inherited_serial(store: TrustStore, signer: str) -> int:
-    """The signer's last update in format 1, which kept no record of which it had applied."""
-    serials = next((change.serials for change in store.log if change.id == INHERITED), {})
+    """The signer's last update before the log began, in format 1 or in a store that was lost."""
+    serials = store.log[0].serials if store.log else {}
     return max((serials.get(fingerprint, -1) for fingerprint in _serial_keys(store, signer)), default=-1)

@@ -52,8 +52,7 @@ class _Recorded(Struct):
     seq: int = 0
     mark: str = ""
     damage: str | None = None
-    revoked: set[str] = set()  # these two only where there is damage
-    denied: set[str] = set()
+    kept: trust_log.Recorded | None = None  # only where there is damage
 
 
 class TrustChanges:
@@ -132,17 +131,17 @@ class TrustChanges:
             raise
 
     def reset(self, reason: str) -> TrustOutcome:
-        """Replace a lost trust store by one that has only the ledger's revocations and denials."""
+        """Replace a lost trust store by one that has only what the ledger says was taken away."""
         path = self._root.trust / STORE_FILE
         with self._writing():
             recorded = self._delegate(_recorded, _Recorded)
-            if recorded.damage is None:
+            if (kept := recorded.kept) is None:
                 raise Declined(
                     "The trust store is sound, so nothing was changed. To take trust away, revoke or unpin."
                 )
-            store, notes = edits.deny(EMPTY, recorded.denied), []
-            for fingerprint in sorted(recorded.revoked):
-                store = edits.bar(store, fingerprint, "revoked")
+            store, notes = replace(edits.deny(EMPTY, kept.denied), updates=kept.serials), []
+            for fingerprint, state in kept.demoted.items():
+                store = edits.bar(store, fingerprint, state)
             store = edits.logged(EMPTY, Edit(store), self._actor, reason, replaces=recorded.mark)
             if path.exists():
                 os.link(path, aside := path.with_name(f"damaged-{store.log[0].id}.json"))
@@ -230,5 +229,5 @@ def _recorded(box: Service) -> _Recorded:
         trust_log.checked(ledger)
     except Damaged as error:
         recorded.damage = str(error)
-        recorded.revoked, recorded.denied = trust_log.taken_away(ledger)
+        recorded.kept = trust_log.recorded(ledger)
     return recorded
