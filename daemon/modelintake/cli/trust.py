@@ -91,11 +91,9 @@ def add(
 def retire(root: Root, name: str, reason: str | None, as_json: bool) -> None:
     """Take no new model from a signer, or from one key.
 
-    NAME is a signer or a key's fingerprint. What is installed stays. This cannot be undone.
+    NAME is a signer, or a key's or subkey's fingerprint. What is installed stays. This cannot be undone.
     """
-    report(
-        change(root, lambda store: edits.demote(store, edits.named(store, name), "retired"), reason), as_json
-    )
+    report(change(root, lambda store: edits.demote_named(store, name, "retired"), reason), as_json)
 
 
 @command.command()
@@ -107,12 +105,10 @@ def retire(root: Root, name: str, reason: str | None, as_json: bool) -> None:
 def revoke(root: Root, name: str, dry_run: bool, reason: str | None, as_json: bool) -> None:
     """Distrust a signer or one key, and withdraw its models.
 
-    NAME is a signer or a key's fingerprint. Each model that only it vouched for leaves every runtime for
-    the quarantine. This cannot be undone. The exit code is 1 if a runtime may still serve one.
+    NAME is a signer, or a key's or subkey's fingerprint. Each model that only it vouched for leaves every
+    runtime for the quarantine. This cannot be undone. The exit code is 1 if a runtime may still serve one.
     """
-    outcome = change(
-        root, lambda store: edits.demote(store, edits.named(store, name), "revoked"), reason, dry_run=dry_run
-    )
+    outcome = change(root, lambda store: edits.demote_named(store, name, "revoked"), reason, dry_run=dry_run)
     report(outcome, as_json, dry_run=dry_run, withdraws=True)
 
 

@@ -14,12 +14,13 @@ from msgspec.structs import replace
 from modelintake.core import text
 from modelintake.core.errors import UsageError
 from modelintake.core.evidence import KeyState, TrustedKey
+from modelintake.signatures.packets import OpenPgpKey
 from modelintake.trust.store import Change, TrustStore, UpdateMark
 
 STATES = ("active", "retired", "revoked")
 
 _SIGNER = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
-FINGERPRINT = re.compile(r"[0-9A-Fa-f ]{40,}|(?:SHA256:|RW)[A-Za-z0-9+/]{43,}")
+FINGERPRINT = re.compile(r"[0-9A-Fa-f ]{40,}(?:/[0-9A-Fa-f ]{40,})?|(?:SHA256:|RW)[A-Za-z0-9+/]{43,}")
 _SELECTOR = re.compile(f"{_SIGNER.pattern}|{FINGERPRINT.pattern}")
 
 
@@ -53,9 +54,9 @@ def check_selector(which: str) -> str:
 
 
 def obstacle(store: TrustStore, key: TrustedKey) -> str | None:
-    """Why this key cannot be added, if it cannot. One that comes demoted only takes trust away."""
+    """Why this key cannot be added, if it cannot. One that brings a revocation always can."""
     known = store.trust.key(key.fingerprint)
-    if key.state != "active":
+    if key.state != "active" or (known and _newly_demoted_subkeys(known, key)):
         return None
     if (state := known.state if known else store.barred.get(key.fingerprint.lower(), "active")) != "active":
         whose = f" of {known.signer}" if known else ""
@@ -84,29 +85,66 @@ def add_keys(store: TrustStore, keys: Iterable[TrustedKey]) -> TrustStore:
             signer = spellings.setdefault(key.signer.lower(), check_signer(key.signer))
             state = max(key.state, store.barred.get(key.fingerprint.lower(), "active"), key=STATES.index)
             held[key.fingerprint] = replace(key, signer=signer, state=state)
-    return replace(store, keys=tuple(held.values()))
+    return _bar_subkeys(replace(store, keys=tuple(held.values())))
 
 
 def bar(store: TrustStore, fingerprint: str, state: KeyState) -> TrustStore:
-    """Demote a key that the box does not have, so that it never takes it."""
-    mark = fingerprint.replace(" ", "").lower()
-    return replace(
-        store, barred=store.barred | {mark: max(state, store.barred.get(mark, state), key=STATES.index)}
-    )
+    """Demote an OpenPGP subkey, or a key that the box does not have, so that it never takes it."""
+    mark = _typed(fingerprint)
+    barred = store.barred | {mark: max(state, store.barred.get(mark, state), key=STATES.index)}
+    return _bar_subkeys(replace(store, barred=barred))
+
+
+def _typed(which: str) -> str:
+    return which.replace(" ", "").lower()
+
+
+def _subkeys(key: TrustedKey) -> dict[str, str]:
+    """Subkeys' fingerprints by what may be typed for them, in lower case: SUBKEY or PRIMARY/SUBKEY."""
+    subkeys = OpenPgpKey.stored(key.material).subkeys if key.kind == "openpgp" else ()
+    names = [subkey.fingerprint for subkey in subkeys]
+    return {f"{prefix}{name}".lower(): name for name in names for prefix in ("", f"{key.fingerprint}/")}
+
+
+def _bar_subkeys(store: TrustStore) -> TrustStore:
+    """Move each bar on a subkey that the box has into that subkey's key."""
+    if not store.barred:
+        return store
+    keys, left = [], dict(store.barred)
+    for key in store.keys:
+        revoked, retired = set(key.revoked_subkeys), set(key.retired_subkeys)
+        for mark, subkey in _subkeys(key).items():
+            if state := store.barred.get(mark):
+                (revoked if state == "revoked" else retired).add(subkey)
+                left.pop(mark, None)
+        keys.append(
+            replace(
+                key, revoked_subkeys=tuple(sorted(revoked)), retired_subkeys=tuple(sorted(retired - revoked))
+            )
+        )
+    return replace(store, keys=tuple(keys), barred=left)
+
+
+def _newly_demoted_subkeys(old: TrustedKey | None, new: TrustedKey) -> dict[str, KeyState]:
+    revoked, retired = (old.revoked_subkeys, old.retired_subkeys) if old else ((), ())
+    found: dict[str, KeyState] = {s: "retired" for s in new.retired_subkeys if s not in revoked + retired}
+    return found | {subkey: "revoked" for subkey in new.revoked_subkeys if subkey not in revoked}
 
 
 def select(store: TrustStore, which: str) -> list[TrustedKey]:
     """The key with this fingerprint, else every key of the signer with this name."""
-    typed = which.replace(" ", "").lower()
+    typed = _typed(which)
     return [key for key in store.keys if key.fingerprint.lower() == typed] or [
         key for key in store.keys if key.signer.lower() == typed
     ]
 
 
-def named(store: TrustStore, which: str) -> list[TrustedKey]:
-    """`select`, for what an admin typed. Raises UsageError if nothing fits."""
+def demote_named(store: TrustStore, which: str, state: KeyState) -> TrustStore:
+    """Demote the signer, key or subkey that an admin typed. Raises UsageError if nothing fits."""
     if keys := select(store, which):
-        return keys
+        return demote(store, keys, state)
+    if any(_typed(which) in _subkeys(key) for key in store.keys):
+        return bar(store, which, state)
     signers = text.some(sorted({key.signer for key in store.keys}), 20) or "none"
     raise UsageError(f"'{which}' is no signer and no key's fingerprint. The signers are: {signers}.")
 
@@ -144,11 +182,12 @@ def differences(before: TrustStore, after: TrustStore) -> list[str]:
     old_keys = {key.fingerprint: key for key in before.keys}
     for key in after.keys:
         old = old_keys.get(key.fingerprint)
-        if key == old:
-            continue
-        verb: str = key.state if key.state != "active" else "refreshed" if old else "added"
-        subject = f" ({key.subject})" if key.subject and key.kind != "ssh" else ""
-        lines.append(text.printable(f"{verb} {key.signer}: {key.kind} {key.fingerprint}{subject}"))
+        demoted = _newly_demoted_subkeys(old, key)
+        if key != old and not (demoted and old and old.state == key.state):
+            verb: str = key.state if key.state != "active" else "refreshed" if old else "added"
+            subject = f" ({key.subject})" if key.subject and key.kind != "ssh" else ""
+            lines.append(text.printable(f"{verb} {key.signer}: {key.kind} {key.fingerprint}{subject}"))
+        lines += [f"{state} {key.signer}: subkey {key.fingerprint}/{sub}" for sub, state in demoted.items()]
     lines += [
         f"{state} the key {mark}, which this box never had"
         for mark, state in after.barred.items()
@@ -169,10 +208,7 @@ def adds_trust(before: TrustStore, after: TrustStore) -> bool:
 
     def widens(key: TrustedKey) -> bool:
         known = old.get(key.fingerprint)
-        narrowed = known and (known.revoked_subkeys, known.retired_subkeys) != (
-            key.revoked_subkeys,
-            key.retired_subkeys,
-        )
+        narrowed = known and _newly_demoted_subkeys(known, key)
         return key.state == "active" and key != known and not narrowed
 
     return not set(after.pins) <= set(before.pins) or any(map(widens, after.keys))

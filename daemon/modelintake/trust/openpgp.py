@@ -111,7 +111,7 @@ def remarks(entry: TrustedKey) -> list[str]:
     lines += [
         f"A revocation of {part} could not be verified, so it was not applied. It is damaged, forged, by "
         "another key, or made with a rare algorithm. If the owner confirms it, "
-        f"run `modelintake trust revoke {name}`."
+        f"run `modelintake trust revoke {part}`."
         for part in sorted(own.unverified)
     ]
     if weak := key.weakly_signed() - {*entry.revoked_subkeys, *entry.retired_subkeys}:

@@ -200,6 +200,7 @@ def apply_update(store: TrustStore, update: Update, mark: UpdateMark) -> Edit:
                 notes.append(problem)  # and go on: the revocations beside it still matter
             else:
                 after = edits.add_keys(after, [key])
+                notes += keys.remarks(key)
         after = replace(edits.pin(after, update.pin), updates=store.updates | {mark.key: update.serial})
         return Edit(after, tuple(notes), mark)
 
@@ -248,12 +249,11 @@ def _take_away(
             else:
                 notes.append(f"This box has no signer or key '{which}' to be {state}.")
     for key in update.keys:
-        known = store.trust.key(key.fingerprint)
         if key.state != "active":
             store = edits.add_keys(store, [key])
-        elif known and (key.revoked_subkeys or key.retired_subkeys):
-            merged = replace(keys.merged(known, key), material=known.material)
-            store = replace(store, keys=tuple(merged if one == known else one for one in store.keys))
+        for subkey in (*key.retired_subkeys, *key.revoked_subkeys):
+            state = "revoked" if subkey in key.revoked_subkeys else "retired"
+            store = edits.bar(store, f"{key.fingerprint}/{subkey}", state)
     return edits.deny(store, update.deny), notes
 
 
