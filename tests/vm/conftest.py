@@ -38,9 +38,11 @@ class Appliance(Machine):
         self._since = None
 
     def policy(self, **keys):
+        """Put a policy in force. Unless told otherwise it needs a checksum and no trial."""
         quick = {"require": "checksum", "trial": {"mode": "off"}, "drop": {"settle": "2s"}}
-        self.write(POLICY, json.dumps({"version": 1, **quick, **keys}))
-        self.run("systemctl reload modelintake")
+        if (policy := json.dumps({"version": 1, **quick, **keys})) != self.run(f"cat {POLICY}").stdout:
+            self.write(POLICY, policy)
+            self.run("systemctl reload modelintake")
 
     def json(self, command, expect=0):
         return json.loads(self.run(f"modelintake {command} --json", expect).stdout)

@@ -89,7 +89,9 @@ class Machine:
         return done
 
     def run_as(self, user, script, **options):
-        return self.run(f"runuser --login {user} --command {shlex.quote('set -e; ' + script)}", **options)
+        """Run a script as after a login: with the kernel's login id, which `runuser` alone leaves unset."""
+        login = f'echo "$(id -u {user})" > /proc/self/loginuid; runuser --login {user}'
+        return self.run(f"{login} --command {shlex.quote('set -e; ' + script)}", **options)
 
     def write(self, path, data):
         data = data.encode() if isinstance(data, str) else data

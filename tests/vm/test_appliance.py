@@ -1,4 +1,8 @@
-"""One box's life, in order: installed as the manual says, used, upgraded and removed."""
+"""One box's life: installed as the manual says, used, upgraded and removed.
+
+Each test sets up what it needs, so any can be run alone. Together they share a guest, so those that need
+a new box come first, and those that restore or remove it come last.
+"""
 
 import json
 import os
@@ -23,12 +27,67 @@ DROP = "/srv/modelintake/drop"
 
 
 @pytest.fixture(scope="module")
-def appliance():
-    with installed(loaders=True) as machine:
+def guest(request):
+    """With the loaders only if a chosen test needs them, because they take long to install."""
+    wanted = any("loaders" in item.fixturenames for item in request.session.items)
+    with installed(loaders=wanted) as machine:
         yield machine
 
 
-def test_the_service_is_active_and_hardened(appliance):
+@pytest.fixture
+def loaders(guest):
+    guest.run("dpkg --status modelintake-loaders")
+
+
+@pytest.fixture
+def new_appliance(guest, loaders):
+    """As the installer left it."""
+    assert guest.sticks == 0, "this test must come before any that uses the box"
+    return guest
+
+
+@pytest.fixture
+def appliance(guest):
+    """With no stick plugged in, and with the usual policy."""
+    for serial in guest.plugged():
+        guest.pull(serial)
+    guest.policy()
+    return guest
+
+
+@pytest.fixture
+def signer(appliance):
+    """A workstation whose key the box trusts."""
+    appliance.write("/root/second.pub", appliance.signer.public.read_bytes())
+    appliance.run(
+        "grep -q second /etc/modelintake/trust/trust.json || modelintake trust add second /root/second.pub"
+    )
+    return appliance.signer
+
+
+@pytest.fixture
+def members(appliance):
+    """`alice` may drop models, and `llama` may read them."""
+    if appliance.run("id alice", expect=None).status:
+        appliance.run("useradd -m alice; useradd -m llama")
+        appliance.run_as("admin", rig.manual("Give others access"))
+
+
+def bring(appliance, user, name, seed, content):
+    """A checksummed model in the user's own home folder."""
+    checksummed(content, name, seed)
+    appliance.run_as(user, f"mkdir {name}")
+    for path in (content / name).iterdir():
+        appliance.write(f"/home/{user}/{name}/{path.name}", path.read_bytes())
+
+
+def take_in(appliance, name, seed, content, expect=0):
+    bring(appliance, "admin", name, seed, content)
+    appliance.run_as("admin", f"sudo modelintake import {name}", expect=expect)
+
+
+def test_the_service_is_active_and_hardened(new_appliance):
+    appliance = new_appliance
     assert appliance.run("systemctl is-active modelintake; ls /sys/class/net").stdout.split() == [
         "active",
         "lo",
@@ -39,7 +98,8 @@ def test_the_service_is_active_and_hardened(appliance):
     appliance.run("cd /usr/share; ls man/man1/modelintake.1.gz bash-completion/completions/modelintake")
 
 
-def test_the_manual_leads_to_the_first_model_and_each_format_passes_its_trial(appliance, tmp_path):
+def test_the_manual_leads_to_the_first_model_and_each_format_passes_its_trial(new_appliance, tmp_path):
+    appliance = new_appliance
     tiny.gguf(tmp_path / "downloads/assistant/assistant.gguf")
     (tmp_path / "stick").mkdir()
     env = {
@@ -67,10 +127,11 @@ def test_the_manual_leads_to_the_first_model_and_each_format_passes_its_trial(ap
     assert appliance.read(image, again=True) == {} and appliance.events("recognised")
 
 
-def test_the_bundled_server_answers(appliance):
+def test_the_bundled_server_answers(appliance, loaders, content):
+    take_in(appliance, "served", 5, content)
     appliance.policy(runtimes=[{"kind": "llama-cpp-python"}])
     appliance.run_as("admin", rig.manual("Serve models with nothing else installed"))
-    body = json.dumps({"model": "acme/assistant", "prompt": "a", "max_tokens": 4}).encode()
+    body = json.dumps({"model": "served", "prompt": "a", "max_tokens": 4}).encode()
     ask = (
         "from urllib.request import *; print(urlopen(Request('http://127.0.0.1:8000/v1/completions', "
         f"{body}, {{'Content-Type': 'application/json'}})).read())"
@@ -79,11 +140,7 @@ def test_the_bundled_server_answers(appliance):
     appliance.run("systemctl disable --now modelintake-llama")
 
 
-def test_other_users_get_only_what_their_group_gives(appliance):
-    appliance.policy()
-    appliance.write("/root/second.pub", appliance.signer.public.read_bytes())
-    appliance.run("modelintake trust add second /root/second.pub; useradd -m alice; useradd -m llama")
-    appliance.run_as("admin", rig.manual("Give others access"))
+def test_other_users_get_only_what_their_group_gives(appliance, members):
     for user, forbidden in (
         ("llama", "/var/lib/modelintake/private"),
         ("alice", "/var/lib/modelintake/models"),
@@ -94,9 +151,9 @@ def test_other_users_get_only_what_their_group_gives(appliance):
 
 
 @pytest.mark.parametrize(("seed", "file_system"), list(enumerate(["fat32", "exfat", "ntfs", "ext4"], 10)))
-def test_a_signed_model_on_each_file_system(appliance, content, seed, file_system):
+def test_a_signed_model_on_each_file_system(appliance, signer, members, content, seed, file_system):
     model = tiny.gguf(content.parent / "modèle-模型.gguf", seed=seed)
-    (appliance.signer.pack(model, content / "a", "--name", file_system) / model.name).chmod(0o600)
+    (signer.pack(model, content / "a", "--name", file_system) / model.name).chmod(0o600)
     image = stick(content, file_system, mib=160 if file_system == "ext4" else 40)
     if file_system == "ext4":
         images.leave_dirty(image)
@@ -178,7 +235,8 @@ def test_a_stick_that_is_not_allowed_is_never_mounted(appliance, content):
     appliance.until("released", 2)
     appliance.pull("OURS")
     assert appliance.verdicts() == {"stranger": "accepted"} and appliance.run(mounts).stdout != before
-    appliance.policy()
+    seen = appliance.events("stick")[-1]
+    assert seen["MODELINTAKE_SERIAL"] == "OURS" and "MODELINTAKE_VENDOR" in seen
 
 
 def test_a_broken_policy_fails_the_reload_and_the_old_one_stays(appliance, content):
@@ -194,27 +252,20 @@ def test_a_broken_policy_fails_the_reload_and_the_old_one_stays(appliance, conte
     assert set(shown.split()) == {"ExecMainStatus=78", "NRestarts=0", "ActiveState=failed"}
     appliance.write(POLICY, "version: 1\n")
     appliance.run("systemctl start modelintake")
-    appliance.policy()
-
-
-def bring(appliance, user, name, seed, content):
-    """A checksummed model in the user's own home folder."""
-    checksummed(content, name, seed)
-    appliance.run_as(user, f"mkdir {name}")
-    for path in (content / name).iterdir():
-        appliance.write(f"/home/{user}/{name}/{path.name}", path.read_bytes())
 
 
 @pytest.mark.parametrize("umask", ["022", "077"])
-def test_a_member_drops_a_model(appliance, content, umask):
+def test_a_member_drops_a_model(appliance, members, content, umask):
     bring(appliance, "alice", f"m{umask}", int(umask) + 100, content)
     appliance.forget()
     appliance.run_as("alice", f"umask {umask}; cp -r m{umask} {DROP}/")
     wait_for(lambda: not appliance.run(f"ls -A {DROP}").stdout)
     assert [event["MODELINTAKE_VERDICT"] for event in appliance.events("verdict")] == ["accepted"]
+    # The unit's user namespace hides the owner from the daemon, which has to ask the handover helper.
+    assert appliance.json(f"show m{umask}")["results"][0]["source"]["owner"] == "alice"
 
 
-def test_a_second_drop_folder(appliance, content):
+def test_a_second_drop_folder(appliance, members, content):
     appliance.run_as("admin", rig.manual("Add a drop folder"))
     appliance.write(POLICY, json.dumps({"version": 1, "drop": {"folders": ["/srv/inbox"]}}))
     appliance.run("systemctl reload modelintake", expect=1)
@@ -225,27 +276,27 @@ def test_a_second_drop_folder(appliance, content):
     appliance.run_as("alice", "cp -r inbox /srv/inbox/")
     wait_for(lambda: not appliance.run("ls -A /srv/inbox").stdout)
     assert appliance.verdicts() == {"inbox": "held"}
-    appliance.policy()
 
 
 def test_sudo_reads_a_private_home_and_never_writes_through_a_planted_link(appliance, content):
     bring(appliance, "admin", "mine", 80, content)
+    heads = appliance.json("verify")["heads_compared"]
     planted = "/var/lib/modelintake/private/reserve"
     appliance.run(f"chmod -R go= /home/admin; runuser -u modelintake -- ln -sf /etc/planted {planted}")
-    appliance.run_as("admin", "sudo modelintake import mine")
+    appliance.run_as("admin", "sudo env SUDO_USER=somebody modelintake import mine")
     appliance.run(f"test ! -e /etc/planted; rm {planted}")
     assert appliance.json("show mine")["history"][0]["actor"] == "admin"
     appliance.run_as("admin", "sudo modelintake audit export audit; modelintake audit verify audit")
-    assert appliance.json("verify")["heads_compared"] > 10
+    assert appliance.json("verify")["heads_compared"] >= heads + 2  # the intake and the export
     appliance.run(
         "systemctl start modelintake-verify; grep -q ^modelintake_models /var/lib/modelintake/metrics.prom"
     )
 
 
-def test_a_real_model_is_refused_mended_upgraded_and_rolled_back(appliance, content):
+def test_a_real_model_is_refused_mended_upgraded_and_rolled_back(appliance, signer, content):
     def pack(source, serial):
         shutil.rmtree(content / "smol", ignore_errors=True)
-        return appliance.signer.pack(source, content / "smol", "--name", "smol", "--serial", serial)
+        return signer.pack(source, content / "smol", "--name", "smol", "--serial", serial)
 
     source = real.smollm_gguf()
     os.truncate(pack(source, 1) / source.name, 2**22)
@@ -259,19 +310,22 @@ def test_a_real_model_is_refused_mended_upgraded_and_rolled_back(appliance, cont
     appliance.run("modelintake remove smol")
 
 
-def test_the_runbook_backs_up_and_restores(appliance):
-    held = next(one for one in appliance.json("status")["waiting"] if one["verdict"] == "held")
+def test_the_runbook_backs_up_and_restores(appliance, content):
+    appliance.policy(require="pinned")
+    take_in(appliance, "saved", 95, content, expect=1)
+    (held,) = [one for one in appliance.json("status")["waiting"] if one["name"] == "saved"]
     appliance.run_as("admin", f"sudo {held['next']}")
     before = appliance.json("list")
     appliance.run_as("admin", rig.manual("Back up", "runbook"))
-    appliance.run("modelintake remove mine")
+    appliance.run("modelintake remove saved")
     appliance.run_as("admin", rig.manual("Restore", "runbook"))
     assert appliance.json("list") == before
     assert "it once had the head" in appliance.run("modelintake verify", expect=1).stdout
     assert appliance.json('verify --since "$(date +@%s)"')["problems"] == []
 
 
-def test_an_upgrade_and_a_removal_keep_the_policy_and_the_models(appliance):
+def test_an_upgrade_and_a_removal_keep_the_policy_and_the_models(appliance, content):
+    take_in(appliance, "lasting", 96, content)
     kept = f"sha256sum {POLICY} /etc/modelintake/audit.key /var/lib/modelintake/models/*/*"
     before = appliance.run(kept).stdout, appliance.json("list")
     appliance.plug(rig.INSTALLER, appliance.installer)

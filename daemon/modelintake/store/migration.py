@@ -62,7 +62,7 @@ def _facts(db: Database, number: int) -> Facts:
     return records.load(db.value("SELECT facts FROM intakes WHERE id = ?", number), Facts)
 
 
-def _replay(db: Database, policy: Policy | None) -> list[dict[str, str]]:
+def _replay(db: Database, policy: Policy | None) -> list[dict[str, object]]:
     """Work out vouchers, packages and removals from the events. Returns the vouchers that stop counting."""
     known = "SELECT digest, key FROM vouchers WHERE digest IN (SELECT digest FROM intakes)"
     before = set(db.run(known))
@@ -88,7 +88,11 @@ def _replay(db: Database, policy: Policy | None) -> list[dict[str, str]]:
             digest,
             digest,
         )
-    return [{"digest": digest, "key": key} for digest, key in sorted(before - set(db.run(known)))]
+    names = "SELECT name FROM names JOIN intakes ON id IN (current, previous) WHERE digest = ? ORDER BY name"
+    return [
+        {"digest": digest, "key": key, "names": db.column(names, digest)}
+        for digest, key in sorted(before - set(db.run(known)))
+    ]
 
 
 def _accept(db: Database, event: Event, result: Result, policy: Policy | None, trust: Trust) -> None:
