@@ -1,7 +1,6 @@
 """Upgrades, key rotation and revocation."""
 
 import fcntl
-import json
 import shutil
 import subprocess
 
@@ -89,7 +88,7 @@ def test_a_revocation_overtakes_an_intake_that_is_running(box, release):
         shutil.copytree(release(1), box.drop / "a")
         wait_for(lambda: any(event["step"] == "checking" for event in box.events("step")))
         revoke = subprocess.Popen([COMMAND, "--root", box.root, "trust", "revoke", "it-team"])
-        wait_for(lambda: "revoked" in json.dumps(box.json("trust", "list")))
+        wait_for(lambda: box.json("trust", "list")["keys"][0]["state"] == "revoked")
         assert box.events("verdict") == []
     assert revoke.wait() == 0
     assert wait_for(lambda: box.events("verdict"))[0]["codes"] == ["revoked"]
