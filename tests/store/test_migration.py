@@ -250,11 +250,15 @@ def test_a_kill_at_any_write_leaves_it_whole_in_one_format(history, tmp_path, co
     with put_back(box):
         run(expect=0)
         writes, told = Counter(re.findall(r"^(\w+)\(", trace.read_text(), re.M)), len(migrations(box))
+    if command != ["list"]:
+        del writes["pwrite64"]  # SQLite's pages, each of which the other case tries
     for call, number in ((call, n) for call, count in writes.items() for n in range(1, count + 1)):
         with put_back(box):
             run(f"--inject={call}:signal=KILL:when={number}", expect=-9)
             version, rows = content(box)
             assert version == 2 or (version, rows) == before, (call, number)
+            trust = json.loads((box.root / "trust/trust.json").read_text())
+            assert (PIN in trust["pins"]) == (trust["format"] == 2), (call, number)
             # Most kills fall between two pages of one transaction. One of each such run is followed up.
             state = version, trust_format(box), len(rows), call, 0 if call == "pwrite64" else number
             if state in seen:
@@ -268,6 +272,7 @@ def test_a_kill_at_any_write_leaves_it_whole_in_one_format(history, tmp_path, co
             box.run("verify", expect=0)
             assert events(box)[: len(chain)] == chain and len(migrations(box)) == told, state
     assert {version for version, *_ in seen} == {1, 2}
+    assert {trust for _, trust, *_ in seen} == ({1} if command == ["list"] else {1, 2})
 
 
 def test_no_kill_lets_a_change_of_standing_pass_in_silence(old_box, tmp_path):
