@@ -98,3 +98,41 @@ def test_a_denied_digest_is_withdrawn_whoever_signed_it(box, release):
     result = box.one("import", release(1), expect=0)
     box.run("trust", "deny", result["digest"].upper(), expect=0)
     assert box.results("list") == [] and "revoked" in codes(box.one("show", result["id"]))
+
+
+@pytest.mark.parametrize("require", ["none", "signed"])
+def test_rollback_restores_the_version_that_a_stolen_key_replaced(box, tmp_path, signer, require):
+    honest = tiny.safetensors(tmp_path / "honest")
+    edited = tiny.safetensors(tmp_path / "edited", config={"rope_theta": 5.0})
+    first = box.one("import", honest, "--name", "acme/a", expect=0)
+    held = box.one("import", signer.pack(edited, tmp_path / "package", "--name", "acme/a"), expect=1)
+    box.run("approve", held["id"], "--reason", "newer", expect=0)
+    box.run("trust", "revoke", "it-team", expect=0)
+    box.policy(require=require)
+    back = box.one("rollback", "acme/a")
+    if require == "signed":
+        back = box.one("approve", back["id"], "--reason", "the last good one")
+    assert (back["verdict"], back["digest"]) == ("accepted", first["digest"])
+    assert "revoked" in codes(box.one("import", edited, expect=1), "refuse")
+
+
+def test_a_revocation_outlives_a_reset_of_the_trust_store(box, release):
+    package, other = release(1), Signer(box, "other").trusted()
+    box.run("import", package, expect=0)
+    box.run("import", release(2, other, "other/b"), expect=0)
+    box.run("trust", "revoke", "it-team", expect=0)
+    (box.root / "trust/trust.json").unlink()
+    box.run("trust", "reset", "--reason", "no backup", expect=0)
+    assert "revoked" in codes(box.one("import", package, expect=1), "refuse")
+    assert box.one("list")["name"] == "other/b"
+
+
+def test_an_update_revokes_a_key_that_was_lost_in_a_reset(box, tmp_path, signer, release):
+    key = box.one("import", release(1), expect=0)["key"]
+    (box.root / "trust/trust.json").unlink()
+    box.run("trust", "reset", "--reason", "no backup", expect=0)
+    box.policy(signers={"office": {"trust_updates": True}})
+    office = Signer(box, "office").trusted()
+    box.run("trust", "pack", tmp_path / "update", "--key", office.key, "--revoke", key, expect=0)
+    assert "Withdrew acme/a" in box.run("trust", "apply", tmp_path / "update", expect=0).stdout
+    assert box.results("list") == []

@@ -68,6 +68,7 @@ class Trust(Struct, frozen=True):
     keys: tuple[TrustedKey, ...] = ()
     pins: frozenset[str] = frozenset()
     denied: frozenset[str] = frozenset()
+    barred: frozenset[str] = frozenset()  # in lower case: revoked keys that are known only by fingerprint
 
     def key(self, fingerprint: str) -> TrustedKey | None:
         """The key with this fingerprint. `PRIMARY/SUBKEY` gives an OpenPGP key in that subkey's state."""
@@ -77,10 +78,14 @@ class Trust(Struct, frozen=True):
                 return key.through(subkey)
         return None
 
+    def is_barred(self, fingerprint: str) -> bool:
+        """Whether this key, or the primary of `PRIMARY/SUBKEY`, was revoked by its fingerprint alone."""
+        return not self.barred.isdisjoint((fingerprint.lower(), fingerprint.lower().partition("/")[0]))
+
     @property
     def has_revocations(self) -> bool:
         """Whether any key or subkey is revoked."""
-        return any(key.state == "revoked" or key.revoked_subkeys for key in self.keys)
+        return bool(self.barred) or any(key.state == "revoked" or key.revoked_subkeys for key in self.keys)
 
 
 class SplitFile(Struct, frozen=True):

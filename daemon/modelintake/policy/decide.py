@@ -49,7 +49,8 @@ def decide(
     # 1. What no policy and no approval can change, and what the examination noticed.
     findings = [*facts.findings, *facts.staged.findings, *facts.inspection.findings, *evidence.findings]
     findings += [*rules.templates(facts, policy), *rules.other_files(facts, policy)]
-    findings += vouching.refusals(facts, policy, trust, history, restores=restores)
+    brought_back = restores or bool(waiver and history.is_previous)  # a held rollback is approved
+    findings += vouching.refusals(facts, policy, trust, history, restores=brought_back)
     if facts.digest is None:
         if verdict_of(findings) in (Verdict.ACCEPTED, Verdict.HELD):
             findings.append(finding("unsupported-format", "there are no safetensors or GGUF weights"))

@@ -123,6 +123,7 @@ class History(Struct, frozen=True):
     evidence: Level = Level.NONE  # what `current` was accepted on
     installed_as: tuple[str, ...] = ()  # the names that hold this digest now
     relatives: tuple[Relative, ...] = ()  # of the model, and of the one that it was made from
+    is_previous: bool = False  # whether a name keeps this digest for `rollback`
 
 
 class Waiver(Struct, frozen=True):

@@ -3,7 +3,7 @@
 Everything is pure: facts, policy, trust and history go in, and findings or keys come out.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from modelintake.core import names, text
@@ -125,7 +125,8 @@ def refusals(
 ) -> list[Finding]:
     """Why this delivery may not come in. A pin does not outweigh a revocation.
 
-    `restores` is set for a copy that was accepted once, which any standing voucher still speaks for.
+    `restores` is set where an admin brings back a previous version. It is judged as an installed model
+    is: any standing voucher still speaks for it, and a relative's revoked voucher does not count against it.
     """
     found = _denials(facts, trust, history, trust.denied)
     if found and history.installed_as and not _denials(facts, trust, history, frozenset()):
@@ -140,7 +141,7 @@ def refusals(
         found += _revoked_signatures(signed, trust)
     if not (found or standing or vouchers(signed, facts.name, policy, trust)):
         # The weights count too, so that editing a small file does not bring a revoked model back.
-        relatives = _same_content(signed, history) if history.installed_as else history.relatives
+        relatives = _same_content(signed, history) if history.installed_as or restores else history.relatives
         found += _all_revoked(_same_content(signed, history), trust) or _all_revoked(relatives, trust)
     return found
 
@@ -227,12 +228,16 @@ def _revoked_signatures(facts: Facts, trust: Trust) -> list[Finding]:
     ]
 
 
-def _all_revoked(relatives: Iterable[Relative], trust: Trust) -> list[Finding]:
-    keys = _keys(relatives, trust).values()
-    if not keys or any(key.state != "revoked" for key in keys):
+def _all_revoked(relatives: Sequence[Relative], trust: Trust) -> list[Finding]:
+    """After a reset of the trust store, a voucher may be known only by its fingerprint."""
+    keys, marks = _keys(relatives, trust).values(), {mark for one in relatives for mark in one.vouchers}
+    if keys and all(key.state == "revoked" for key in keys):
+        who = f"a revoked key of {text.some(sorted({key.signer for key in keys}))}"
+    elif marks and all(map(trust.is_barred, marks)):
+        who = f"the revoked key {text.some(sorted(marks))}"
+    else:
         return []
-    who = text.some(sorted({key.signer for key in keys}))
-    return [finding("revoked", f"only a revoked key of {who} vouched for these weights")]
+    return [finding("revoked", f"only {who} vouched for these weights")]
 
 
 def _keys(relatives: Iterable[Relative], trust: Trust) -> dict[str, TrustedKey]:

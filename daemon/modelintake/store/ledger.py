@@ -294,6 +294,7 @@ class Ledger:
 
     def history(self, facts: Facts) -> History:
         names = "SELECT name FROM names JOIN intakes ON id = current WHERE digest = ? ORDER BY name"
+        previous = "SELECT 1 FROM names JOIN intakes ON id = previous WHERE digest = ?"
         current = self.db.run(
             "SELECT release, json_extract(result, '$.evidence') FROM names JOIN intakes ON id = current "
             "WHERE name = ?",
@@ -305,6 +306,7 @@ class Ledger:
             serials=lineage.serials(self.db, facts),
             installed_as=tuple(self.db.column(names, facts.digest)),
             relatives=lineage.relatives(self.db, facts),
+            is_previous=bool(self.db.value(previous, facts.digest)),
         )
 
     def has_seen(self, sha256: str) -> bool:

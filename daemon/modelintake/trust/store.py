@@ -64,12 +64,13 @@ class TrustStore(Struct, frozen=True):
 
     @property
     def trust(self) -> Trust:
-        return Trust(self.keys, frozenset(self.pins), frozenset(self.denied))
+        barred = frozenset(mark for mark, state in self.barred.items() if state == "revoked")
+        return Trust(self.keys, frozenset(self.pins), frozenset(self.denied), barred)
 
     @property
     def revoked(self) -> set[str]:
         """Each revoked key's fingerprint, and PRIMARY/SUBKEY for each revoked subkey."""
-        whole = {key.fingerprint for key in self.keys if key.state == "revoked"}
+        whole = {key.fingerprint for key in self.keys if key.state == "revoked"} | self.trust.barred
         return whole | {f"{key.fingerprint}/{sub}" for key in self.keys for sub in key.revoked_subkeys}
 
     @property
@@ -91,9 +92,8 @@ class TrustStore(Struct, frozen=True):
             )
             for key in self.keys
         )
-        return Trust(
-            keys, frozenset(self.pins), frozenset(self.denied).difference(*(c.denied for c in changes))
-        )
+        denied = frozenset(self.denied).difference(*(change.denied for change in changes))
+        return Trust(keys, frozenset(self.pins), denied, self.trust.barred - marks)
 
 
 EMPTY = TrustStore(FORMAT, (), (), (), {})
