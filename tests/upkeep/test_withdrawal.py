@@ -184,3 +184,11 @@ def test_an_interrupted_revocation_is_recorded_in_the_name_of_who_made_it(box, s
     _, revoked, pinned = (event for event in events if event["kind"] == "trust")
     (withdrawn,) = (event for event in events if event["kind"] == "revoke")
     assert revoked["actor"] == withdrawn["actor"] == first.pw_name != pinned["actor"]
+
+
+def test_a_withdrawal_says_what_stays(box, tmp_path):
+    source = tiny.safetensors(tmp_path / "a", files={"README.md": "A card.\n"})
+    for name in ("one", "two"):
+        box.run("import", source, "--name", name, expect=0)
+    assert "still installed as two" in box.run("remove", "one", expect=0).stdout
+    assert "two keeps its document" in box.run("trust", "deny", sha256(source / "README.md"), expect=0).stdout

@@ -5,7 +5,7 @@ import click
 from modelintake.cli.common import emit, json_option, printable_argument, reason_option
 from modelintake.cli.display import print_lingering, say
 from modelintake.cli.opening import open_box
-from modelintake.core import wording
+from modelintake.core import text, wording
 from modelintake.system.root import Root
 
 
@@ -30,4 +30,6 @@ def command(root: Root, name: str, reason: str | None, as_json: bool) -> None:
         say(f"Removed {'the previous version of ' * done.previous}{done.result.name}.")
         for line in wording.unseen(done):
             say(line)
+    if done.remains_as and not as_json:
+        say(f"The same model is still installed as {text.some(done.remains_as)}.")
     sys.exit(1 if lingering else 0)

@@ -128,6 +128,7 @@ class Withdrawal(Struct, frozen=True):
     previous: bool = False  # it was only kept for `rollback`
     runtimes: tuple[str, ...] = ()  # the kinds of runtime that had it
     unseen: tuple[str, ...] = ()  # those among them whose server cannot be asked
+    remains_as: tuple[str, ...] = ()  # other names under which the same model is still installed
 
 
 class Problem(Struct, frozen=True):

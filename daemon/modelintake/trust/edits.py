@@ -189,7 +189,7 @@ def differences(before: TrustStore, after: TrustStore) -> list[str]:
             lines.append(text.printable(f"{verb} {key.signer}: {key.kind} {key.fingerprint}{subject}"))
         lines += [f"{state} {key.signer}: subkey {key.fingerprint}/{sub}" for sub, state in demoted.items()]
     lines += [
-        f"{state} the key {mark}, which this box never had"
+        f"{state} the key {mark}, which this box does not have"
         for mark, state in after.barred.items()
         if before.barred.get(mark) != state
     ]

@@ -29,7 +29,8 @@ def remove(store: Store, name: str, reason: str | None) -> Withdrawal:
                 ownership.uninstall(store, binding)
                 detail = {"name": binding.name, "digest": record.result.digest}
                 store.note("remove", intake=record.id, reason=reason, detail=detail)
-    return Withdrawal(ledger.view(record), bool(binding and not binding.current), *whereabouts(rows))
+    others = tuple(model.name for model in ledger.installed() if model.digest == record.result.digest)
+    return Withdrawal(ledger.view(record), bool(binding and not binding.current), *whereabouts(rows), others)
 
 
 def purge(store: Store, numbers: Sequence[int], reason: str | None) -> list[Result]:

@@ -14,12 +14,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from modelintake.core import text
-from modelintake.core.errors import Damaged, Declined, Failure, Refusal, UsageError
+from modelintake.core.errors import Damaged, Declined, Failure, PolicyError, Refusal, UsageError
 from modelintake.core.results import Lingering, TrustOutcome, Withdrawal
 from modelintake.policy import vouching
 from modelintake.policy.load import load_policy
 from modelintake.policy.schema import Policy
 from modelintake.store import trust_log
+from modelintake.store.ledger import Ledger
 from modelintake.store.store import Store
 from modelintake.system.privilege import as_service_user
 from modelintake.system.root import Root
@@ -91,7 +92,7 @@ class TrustChanges:
         from modelintake.trust import updates
 
         root, folder = self._root, updates.read_folder(path)
-        policy, about = load_policy(root.policy), dict[str, Any](sha256=folder.sha256)
+        about: dict[str, Any] = {"sha256": folder.sha256}
 
         def claim_in(data: bytes) -> updates.Claim:
             task = "modelintake.trust.updates:read_claim"
@@ -117,11 +118,11 @@ class TrustChanges:
             )
 
         try:
-            claim, link = claim_in(folder.signature), None
+            policy, claim, link = load_policy(root.policy), claim_in(folder.signature), None
             with suppress(Refusal):
                 link = claim_in(folder.link) if folder.link else None
             return self.change(make, reason, dry_run=dry_run)
-        except (Declined, Refusal) as error:
+        except (Declined, PolicyError, Refusal) as error:
             if not dry_run:
                 detail = {"update": about, "cause": text.printable(str(error))}
                 with suppress(UsageError, Failure, OSError):
@@ -200,14 +201,8 @@ class TrustChanges:
             lingering = (
                 box.register() if not told and (withdrawn or ledger.lingering()) else ledger.lingering()
             )
-            digests = [line.removeprefix("denied ") for line in changes if line.startswith("denied ")]
-            if unseen := [digest for digest in digests if not ledger.has_seen(digest)]:
-                note = (
-                    f"This box has never seen {text.some(unseen)}. If that is a model's digest, the same "
-                    "files under other names have another: deny the SHA-256 of a weight file too."
-                )
-                return TrustOutcome((), tuple(withdrawn), tuple(lingering), (note,))
-            return TrustOutcome((), tuple(withdrawn), tuple(lingering))
+            denied = [line.removeprefix("denied ") for line in changes if line.startswith("denied ")]
+            return TrustOutcome((), tuple(withdrawn), tuple(lingering), tuple(_reach(ledger, denied)))
 
         try:
             done = self._delegate(work, TrustOutcome, quietly=True)
@@ -220,6 +215,22 @@ class TrustChanges:
                 "\n".join([*changes, stored, str(error), "`modelintake verify` finishes it."])
             ) from error
         return replace(done, changes=tuple(changes), notes=(*notes, *done.notes))
+
+
+def _reach(ledger: Ledger, denied: list[str]) -> Iterator[str]:
+    """What these denials do not cover."""
+    if unseen := [digest for digest in denied if not ledger.has_seen(digest)]:
+        yield (
+            f"This box has never seen {text.some(unseen)}. If that is a model's digest, the same files "
+            "under other names have another: deny the SHA-256 of a weight file too."
+        )
+    kept = {digest for digest in denied if ledger.is_in_a_tree(digest)}
+    for model in ledger.installed() if kept else ():
+        for path in (file.path for file in model.files if file.sha256 in kept):
+            yield (
+                f"{model.name} keeps its document {path}, which no loader reads. To be rid of it, run "
+                f"`modelintake remove {model.name}` and import the model again."
+            )
 
 
 def _recorded(box: Service) -> _Recorded:
