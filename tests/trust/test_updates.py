@@ -49,6 +49,20 @@ def test_a_name_in_a_late_update_spares_the_keys_that_came_after_it(box, signer)
     assert states(box)[1:] == [("lab", "revoked"), ("lab", "active"), ("lab", "active")]
 
 
+@pytest.mark.parametrize("late", [False, True])
+def test_a_key_that_one_update_both_adds_and_revokes_is_revoked(box, signer, late):
+    lab = Signer(box, "lab").trusted()
+    (fingerprint,) = (
+        key["fingerprint"] for key in box.json("trust", "list")["keys"] if key["signer"] == "lab"
+    )
+    if late:
+        box.run("trust", "apply", update(signer, 2, "--pin", ONE), expect=0)
+    box.run(
+        "trust", "apply", update(signer, 1, "--add", "lab", lab.public, "--revoke", fingerprint), expect=0
+    )
+    assert ("lab", "revoked") in states(box)
+
+
 def test_an_update_that_was_applied_changes_nothing_again(box, signer):
     Signer(box, "lab").trusted()
     once = update(signer, 1, "--revoke", "lab", "--pin", ONE)

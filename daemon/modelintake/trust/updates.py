@@ -229,12 +229,11 @@ def _take_away(
     notes = []
     # Naming a signer means its keys so far, so that one update can swap them for a new one.
     brought = {key.fingerprint for key in update.keys if key.state == "active"}
-    earlier = {key.fingerprint for key in meant or ()}
+    earlier = {key.fingerprint for key in meant or ()} - brought
     demotions: dict[KeyState, tuple[str, ...]] = {"retired": update.retire, "revoked": update.revoke}
     for state, selectors in demotions.items():
         for which in selectors:
             found = edits.select(store, which)
-            chosen = [key for key in found if key.fingerprint not in brought]
             by_name = any(key.signer.lower() == which.lower() for key in found)
             if not found and edits.FINGERPRINT.fullmatch(which):
                 store = edits.bar(store, which, state)
@@ -244,7 +243,7 @@ def _take_away(
                     f"at `modelintake trust list`, and run `modelintake trust {state[:-1]} FINGERPRINT` for "
                     "each."
                 )
-            elif chosen := [key for key in chosen if key.fingerprint in earlier or not by_name]:
+            elif chosen := [key for key in found if key.fingerprint in earlier or not by_name]:
                 store = edits.demote(store, chosen, state)
             else:
                 notes.append(f"This box has no signer or key '{which}' to be {state}.")
