@@ -5,7 +5,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip --disable-pip-version-check --quiet
 TORCH := 2.13.0
 
-.PHONY: run check test lint docs loaders llama-wheel runtimes deb deb-loaders test-vm fuzz soak bench clean
+.PHONY: run check test lint docs loaders llama-wheel runtimes deb deb-loaders test-vm fuzz histories soak bench clean
 
 run: .venv/.core
 	$(BIN)/python -m fixtures.demo local
@@ -40,6 +40,9 @@ FUZZ_SECONDS ?= 600
 fuzz: .venv/.dev
 	$(PIP) install atheris
 	$(BIN)/python -m tests.fuzz $(FUZZ_SECONDS) $(TARGETS)
+
+histories: .venv/.dev
+	$(BIN)/python -m tests.histories $(OPTIONS)
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.soak
