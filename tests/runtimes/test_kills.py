@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import shutil
 import signal
 import sys
 import traceback
@@ -109,10 +108,10 @@ def test_a_merge_that_was_killed_is_cleared_away_even_while_ollama_is_down(depot
 
 
 def test_a_restored_ledger_adopts_the_links_that_are_there(depot):
+    backup = depot.root.ledger.read_bytes()
     depot.gguf(), depot.safetensors("acme/plain")
     depot.reconcile()
     whole = depot.picture()
-    shutil.rmtree(depot.root.private)
-    depot.root.private.mkdir()
+    depot.root.ledger.write_bytes(backup)
     assert not depot.reconcile()
     assert depot.picture() == whole

@@ -61,7 +61,7 @@ def test_a_damaged_model_leaves_the_runtimes_until_it_is_delivered_again(box, mo
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ("UPDATE events SET body = replace(body, 'import', 'usb')", "breaks at event 2"),
+        ("UPDATE events SET body = replace(body, 'import', 'usb')", "breaks at event 3"),
         ("DELETE FROM events WHERE seq = 1", "breaks at event 1"),
         ("UPDATE intakes SET result = replace(result, '\"none\"', '\"signed\"')", "no event accounts"),
     ],
@@ -74,7 +74,7 @@ def test_an_edited_ledger_shows(box, model, change, words):
 def test_a_shortened_ledger_shows_against_an_earlier_head(box, model):
     box.run("remove", "a")
     head = box.json("verify", expect=0)["head"]
-    sql(box, "DELETE FROM events WHERE seq > 2")
+    sql(box, "DELETE FROM events WHERE seq > 3")
     assert "shortened" in box.run("verify", "--head", head, expect=1).stdout
     box.run("verify")
     assert "rewritten" in box.run("verify", "--head", head, expect=1).stdout
@@ -90,5 +90,5 @@ def test_a_root_from_a_newer_release_is_refused_untouched(box, model, command, s
 
 def test_a_lost_ledger_deletes_no_model(box, model):
     (box.state / "private" / "ledger.db").unlink()
-    assert "Restore it" in box.run("verify", expect=2).stderr
+    assert "Restore it" in box.run("verify", expect=1).stdout
     assert Path(model["path"], "a.gguf").exists()

@@ -129,7 +129,9 @@ def _write(
     return package
 
 
-def seal_update(update: updates.Update, key: SigningKey, out: Path, after: updates.Folder | None) -> None:
+def seal_update(
+    update: updates.Update, key: SigningKey, out: Path, after: updates.UpdateFiles | None
+) -> None:
     """`after` is the update before this one."""
     document = msgspec.json.format(msgspec.json.encode(update)) + b"\n"
     files = {

@@ -16,7 +16,7 @@ _ISSUER_AS_DER = x509.ObjectIdentifier("1.3.6.1.4.1.57264.1.8")
 _EPOCH = "1970-01-01T00:00:00Z"
 
 
-class Identity(NamedTuple):
+class KeylessIdentity(NamedTuple):
     subject: str
     issuer: str
 
@@ -26,7 +26,7 @@ class Identity(NamedTuple):
         return hashlib.sha256(json.dumps(["keyless", *self]).encode()).hexdigest()
 
 
-def identity_of(leaf: x509.Certificate) -> Identity | None:
+def identity_of(leaf: x509.Certificate) -> KeylessIdentity | None:
     """Who a Fulcio certificate says that it was issued to."""
     values = {extension.oid: extension.value for extension in leaf.extensions}
     names = values.get(x509.SubjectAlternativeName.oid)
@@ -39,10 +39,10 @@ def identity_of(leaf: x509.Certificate) -> Identity | None:
         issuer = wrapped[2 + (wrapped[1] & 0x7F if wrapped[1] & 0x80 else 0) :]
     else:
         return None
-    return Identity(subjects[0], issuer.decode(errors="replace")) if subjects else None
+    return KeylessIdentity(subjects[0], issuer.decode(errors="replace")) if subjects else None
 
 
-def verify(data: bytes, identity: Identity, keys: Sequence[TrustedKey]) -> TrustedKey:
+def verify(data: bytes, identity: KeylessIdentity, keys: Sequence[TrustedKey]) -> TrustedKey:
     key = next((key for key in keys if key.fingerprint == identity.fingerprint), None)
     if key is None:
         raise UnknownSigner(f"the keyless identity {identity.subject} of {identity.issuer}")

@@ -207,5 +207,5 @@ def _keyless(signer: str, text: str, subject: str | None, issuer: str | None) ->
         raise NotAKey(f"holds no key. It must be {_KINDS}")
     if not subject or not issuer:
         raise NotAKey("is a Sigstore trusted root, under which anyone can sign. Give --identity and --issuer")
-    fingerprint = keyless.Identity(subject, issuer).fingerprint
+    fingerprint = keyless.KeylessIdentity(subject, issuer).fingerprint
     return TrustedKey(signer, "keyless", fingerprint, json.dumps(root), subject=subject, issuer=issuer)

@@ -65,7 +65,7 @@ class Claim(Struct, frozen=True):
     payload: bytes
 
 
-class Folder(NamedTuple):
+class UpdateFiles(NamedTuple):
     """An update's files, as they were read."""
 
     document: bytes
@@ -77,7 +77,7 @@ class Folder(NamedTuple):
         return hashlib.sha256(self.document).hexdigest()
 
 
-def read_folder(path: Path) -> Folder:
+def read_folder(path: Path) -> UpdateFiles:
     """Root reads these, from a place that others can write to, so no link is followed."""
     tree = FolderTree(path)
     inner = [""] + [
@@ -104,7 +104,7 @@ def read_folder(path: Path) -> Folder:
         return data
 
     has_link = os.path.lexists(tree.top / found[0] / TRUST_LINK_FILE)
-    return Folder(
+    return UpdateFiles(
         content(TRUST_UPDATE_FILE),
         content(TRUST_SIGNATURE_FILE),
         content(TRUST_LINK_FILE) if has_link else None,

@@ -13,7 +13,7 @@ from modelintake.core import limits, text
 from modelintake.core.findings import finding
 from modelintake.core.model import Template
 from modelintake.formats.report import Report, quote
-from modelintake.formats.templates.flow import Flow, Value
+from modelintake.formats.templates.flow import Flow, Gives
 from modelintake.formats.templates.syntax import is_internal, literal, walk
 
 _DUNDER = re.compile(
@@ -130,9 +130,9 @@ class _Rules:
         self._member(node.node, literal(node.arg) or "", "T3")
         if not isinstance(node.arg, nodes.Const | nodes.Slice):
             key = self._flow.of(node.arg)
-            if Value.ANY_NAME in key:
+            if Gives.ANY_NAME in key:
                 self._refuse("T5", "builds a subscript that could name Python's internals")
-            elif Value.BUILT in key:
+            elif Gives.BUILT in key:
                 self._note("T5", "builds a subscript from pieces")
 
     def _filter(self, node: nodes.Filter, name: str, arguments: list[nodes.Expr]) -> None:
@@ -159,7 +159,7 @@ class _Rules:
             parts = re.split(r"[.,]", str(attribute.value))
             if any(part.startswith("_") or is_internal(part) for part in parts):
                 self._refuse("T4", f"has `{name}` read {quote(attribute.value)}")
-        elif self._flow.of(attribute) & (Value.ANY_NAME | Value.PRIVATE | Value.BUILT):
+        elif self._flow.of(attribute) & (Gives.ANY_NAME | Gives.PRIVATE | Gives.BUILT):
             # No piece makes joined text safe here, since each dot starts another name.
             self._refuse("T4", f"has `{name}` read a computed attribute that could be private")
         else:

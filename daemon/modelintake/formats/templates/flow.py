@@ -32,7 +32,7 @@ _SPECIAL_TOKEN = re.compile(r"\w+_token|\w*special_tokens")
 _PUNCTUATION = re.compile(r"[^\w\s]", re.ASCII)
 
 
-class Value(Flag):
+class Gives(Flag):
     """What an expression could give. A container also has the flags of its keys and items."""
 
     PLAIN = 0  # a number, or something from the conversation
@@ -45,14 +45,14 @@ class Value(Flag):
     NAMESPACE = auto()  # likewise; its members are followed one by one
 
 
-_UNKNOWN = Value.TEXT | Value.ANY_NAME
-_BUILT = Value.TEXT | Value.BUILT
+_UNKNOWN = Gives.TEXT | Gives.ANY_NAME
+_BUILT = Gives.TEXT | Gives.BUILT
 
 
 class Flow:
     def __init__(self, tree: nodes.Template) -> None:
         self.bindings = bindings.Bindings(tree)
-        self._held: dict[str, Value] = defaultdict(lambda: Value.PLAIN)
+        self._held: dict[str, Gives] = defaultdict(lambda: Gives.PLAIN)
         self._read: set[str] = set()
         self._settle()
 
@@ -72,18 +72,18 @@ class Flow:
                 waiting += sorted(readers[name] - queued)
                 queued |= readers[name]
 
-    def _variable(self, name: str) -> Value:
+    def _variable(self, name: str) -> Gives:
         self._read.add(name)
         return self._held[name]
 
-    def of(self, node: nodes.Node | None) -> Value:
+    def of(self, node: nodes.Node | None) -> Gives:
         match node:
             case nodes.Const(value=str(text)) | nodes.TemplateData(data=text):
                 return _spelled(text)
             case None | nodes.Const() | nodes.Compare() | nodes.Test() | nodes.UnaryExpr():
-                return Value.PLAIN
+                return Gives.PLAIN
             case nodes.Div() | nodes.FloorDiv() | nodes.Pow():
-                return Value.PLAIN
+                return Gives.PLAIN
             case nodes.Name():
                 return self._name(node.name)
             case nodes.Getitem(arg=nodes.Slice()):
@@ -99,11 +99,11 @@ class Flow:
             case nodes.Add():
                 return self._added(_terms(node))
             case nodes.Sub():  # the keys of a dict can be subtracted from
-                return self.of(node.left) & ~Value.TEXT
+                return self.of(node.left) & ~Gives.TEXT
             case nodes.Mul():
                 return _reshaped(self._any([node.left, node.right]))
             case nodes.Mod():
-                return _formatted(node.left) if self._any([node.left, node.right]) else Value.PLAIN
+                return _formatted(node.left) if self._any([node.left, node.right]) else Gives.PLAIN
             case nodes.CondExpr():
                 return self.of(node.expr1) | self.of(node.expr2)
             case nodes.And() | nodes.Or() | nodes.Pair():
@@ -113,93 +113,93 @@ class Flow:
             case nodes.List() | nodes.Tuple():
                 return _boxed(self._any(node.items))
             case nodes.Dict():
-                return _boxed(self._any(node.items)) | Value.DICT
+                return _boxed(self._any(node.items)) | Gives.DICT
             case nodes.Filter():
                 return self._filtered(node)
             case nodes.Call():
                 return self._called(node)
         return _UNKNOWN
 
-    def _any(self, parts: Iterable[nodes.Node | None]) -> Value:
-        found = Value.PLAIN
+    def _any(self, parts: Iterable[nodes.Node | None]) -> Gives:
+        found = Gives.PLAIN
         for part in parts:
             found |= self.of(part)
         return found
 
-    def _name(self, name: str) -> Value:
+    def _name(self, name: str) -> Gives:
         found = self._variable(name) | self._variable(bindings.stored_in(name))
         if name in self.bindings.macros or name == "caller" or _SPECIAL_TOKEN.fullmatch(name):
             return found | _UNKNOWN  # a macro gives away its own name and those of its parameters
-        return found | Value.NAMESPACE if name == "loop" else found
+        return found | Gives.NAMESPACE if name == "loop" else found
 
-    def _member(self, owner: nodes.Node, name: str | None) -> Value:
+    def _member(self, owner: nodes.Node, name: str | None) -> Gives:
         if name is not None and self.bindings.is_namespace(owner):
             return self._name(f".{name}")
         return self._picked(self.of(owner))
 
-    def _picked(self, found: Value) -> Value:
+    def _picked(self, found: Gives) -> Gives:
         """An item, a member or a character. One character names nothing until it is joined to others."""
-        if Value.NAMESPACE in found:
+        if Gives.NAMESPACE in found:
             found |= self._name(bindings.ANY_MEMBER)
-        return found | Value.TEXT if Value.BOXED in found else found
+        return found | Gives.TEXT if Gives.BOXED in found else found
 
-    def _added(self, terms: Sequence[nodes.Node]) -> Value:
+    def _added(self, terms: Sequence[nodes.Node]) -> Gives:
         """A sum of numbers, of lists or of strings."""
         leading = self._any(terms[:-1])
         found = leading | self.of(terms[-1])
         is_list = any(isinstance(term, nodes.List | nodes.Tuple) for term in terms)
-        return self._joined(terms, leading) if Value.TEXT in found and not is_list else found
+        return self._joined(terms, leading) if Gives.TEXT in found and not is_list else found
 
-    def _joined(self, pieces: Sequence[nodes.Node], leading: Value) -> Value:
+    def _joined(self, pieces: Sequence[nodes.Node], leading: Gives) -> Gives:
         """`leading` is what all but the last piece could give."""
         spelled = [literal(piece) for piece in pieces]
         if None not in spelled:
-            return _spelled("".join(filter(None, spelled))) | Value.BUILT
+            return _spelled("".join(filter(None, spelled))) | Gives.BUILT
         if not could_start_private(spelled[0] or "") or any(map(_PUNCTUATION.search, filter(None, spelled))):
             return _BUILT
         if could_end_internal(spelled[-1] or "") or leading:
             return _UNKNOWN
         return _BUILT
 
-    def _filtered(self, call: nodes.Filter) -> Value:
+    def _filtered(self, call: nodes.Filter) -> Gives:
         name, arguments = call.name, bindings.arguments(call)
         if name == "format":
             return _formatted(call.node)
         found = self.of(call.node)
         if name != "map":
             # These turn any object into its `repr`, which is text that the template chose.
-            return self._applied(name, found, arguments) | (Value.TEXT if name in KEEP_TEXT else Value.PLAIN)
+            return self._applied(name, found, arguments) | (Gives.TEXT if name in KEEP_TEXT else Gives.PLAIN)
         item = self._picked(found)
         if not call.args:
             return _boxed(item | self._any(k.value for k in call.kwargs if k.key != "attribute"))
         inner = literal(call.args[0]) or ""
         item = self._applied(inner, item, arguments[1:])
-        return _boxed(item | Value.TEXT if inner in KEEP_TEXT else item)
+        return _boxed(item | Gives.TEXT if inner in KEEP_TEXT else item)
 
-    def _called(self, call: nodes.Call) -> Value:
+    def _called(self, call: nodes.Call) -> Gives:
         arguments = bindings.arguments(call)
         match called := call.node:
             case nodes.Name() if called.name in self.bindings.macros:
                 return _UNKNOWN
             case nodes.Name(name="range"):
-                return Value.PLAIN
+                return Gives.PLAIN
             case nodes.Name(name="dict"):
-                return _boxed(self._any(arguments)) | Value.DICT
+                return _boxed(self._any(arguments)) | Gives.DICT
             case nodes.Name(name="namespace"):
-                return self._any([*call.args, call.dyn_args, call.dyn_kwargs]) | Value.NAMESPACE
+                return self._any([*call.args, call.dyn_args, call.dyn_kwargs]) | Gives.NAMESPACE
             case nodes.Getattr(attr="format"):
                 return _formatted(called.node)
             case nodes.Getattr():
                 found = self.of(called.node)
-                if Value.NAMESPACE in found or (Value.DICT in found and not hasattr(dict, called.attr)):
+                if Gives.NAMESPACE in found or (Gives.DICT in found and not hasattr(dict, called.attr)):
                     return found | _UNKNOWN
                 return self._applied(called.attr, found, arguments)
         return _UNKNOWN
 
-    def _applied(self, name: str, subject: Value, arguments: list[nodes.Node]) -> Value:
+    def _applied(self, name: str, subject: Gives, arguments: list[nodes.Node]) -> Gives:
         """The result of a filter or a method."""
         if name in GIVE_NO_TEXT:
-            return Value.PLAIN
+            return Gives.PLAIN
         if name in KEEP_TEXT and not arguments:
             return subject
         if name in KEEP_ITEMS:
@@ -221,23 +221,23 @@ def _terms(node: nodes.Node) -> list[nodes.Node]:
     return [*_terms(node.left), *_terms(node.right)] if isinstance(node, nodes.Add) else [node]
 
 
-def _spelled(text: str) -> Value:
+def _spelled(text: str) -> Gives:
     """A literal, allowing for a later change of case or loss of white space."""
     parts = re.split(r"[.,]", text.strip().casefold())
     if any(map(is_internal, parts)):
         return _UNKNOWN
-    return Value.TEXT | Value.PRIVATE if any(part.startswith("_") for part in parts) else Value.TEXT
+    return Gives.TEXT | Gives.PRIVATE if any(part.startswith("_") for part in parts) else Gives.TEXT
 
 
-def _formatted(pattern: nodes.Node | None) -> Value:
+def _formatted(pattern: nodes.Node | None) -> Gives:
     start = re.split(r"[%{]", literal(pattern) or "")[0]
     return _UNKNOWN if could_start_private(start) else _BUILT
 
 
-def _reshaped(found: Value) -> Value:
+def _reshaped(found: Gives) -> Gives:
     """Cutting, reversing or repeating keeps a list's items whole, and makes new text out of a string."""
-    return found | Value.ANY_NAME if Value.TEXT in found else found
+    return found | Gives.ANY_NAME if Gives.TEXT in found else found
 
 
-def _boxed(found: Value) -> Value:
-    return found & ~Value.TEXT | Value.BOXED if Value.TEXT in found else found
+def _boxed(found: Gives) -> Gives:
+    return found & ~Gives.TEXT | Gives.BOXED if Gives.TEXT in found else found
