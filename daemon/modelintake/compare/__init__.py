@@ -1,0 +1,1 @@
+"""Comparing models: their weights, templates, tokenizers, settings and files."""
