@@ -50,11 +50,25 @@ class Forecast:
             try:
                 with judge.workspace() as work:
                     for facts, _ in judge.examine_candidate(
-                        tree, candidate, source, self._policy, self._trust, work, name=name, progress=progress
+                        tree,
+                        candidate,
+                        source,
+                        self._policy,
+                        self._trust,
+                        work,
+                        name=name,
+                        progress=progress,
+                        is_kept=self._has_earlier_edition,
                     ):
                         yield self._decide(facts)
             except Exception as error:
                 yield judge.failed(candidate.name, source, error)
+
+    def _has_earlier_edition(self, digest: str) -> bool:
+        if not self._has_ledger:
+            return False
+        with closing(Ledger(self._root)) as ledger:
+            return ledger.has_earlier_edition(digest)
 
     def _decide(self, facts: Facts) -> Result:
         root, policy, model = self._root, self._policy, facts.as_model()

@@ -129,6 +129,7 @@ class Intake:
                     name=name,
                     progress=self.progress,
                     durable=True,
+                    is_kept=self.store.ledger.has_earlier_edition,
                 ):
                     if patient and (signs := _unfinished(model.facts)):
                         unfinished += signs

@@ -15,10 +15,11 @@ from modelintake.core.codes import CODES, Effect
 from modelintake.core.errors import Failure, Refusal, UsageError
 from modelintake.core.evidence import Trust, Vouching
 from modelintake.core.findings import Finding, Verdict, finding
-from modelintake.core.model import Inspection, Role, Source, Staged, StagedFile, Use
+from modelintake.core.model import Edition, Inspection, Role, Source, Staged, StagedFile, Use
 from modelintake.core.results import Progress, Result, no_progress
 from modelintake.core.tasks import InspectRequest, Stripped, StripRequest, VouchRequest
 from modelintake.delivery.find import Candidate
+from modelintake.policy import editions
 from modelintake.policy.facts import Facts
 from modelintake.policy.schema import Policy
 from modelintake.signatures.programs import verifiers
@@ -79,12 +80,20 @@ class Examiner:
             with suppress(OSError, AttributeError):  # the hardened unit and Windows allow no such call
                 os.setpriority(os.PRIO_PROCESS, child.pid, os.getpriority(os.PRIO_PROCESS, 0) + 10)
 
-    def examine(self, copy: Copy, source: Source, trust: Trust) -> Facts:
+    def models(self, copy: Copy, source: Source, trust: Trust, is_kept: editions.IsKept) -> list[Facts]:
+        """The facts, in the edition that the box's pins, keys and installed models call for."""
+
+        def examine(staged: Staged, edition: Edition) -> Facts:
+            return self._examine(copy._replace(staged=staged), source, trust, edition)
+
+        return editions.choose(examine(copy.staged, "current"), trust, is_kept, examine)
+
+    def _examine(self, copy: Copy, source: Source, trust: Trust, edition: Edition) -> Facts:
         staged, folder = copy.staged, str(copy.folder)
         seconds = seconds_for(sum(file.size for file in staged.files))
         inspection, vouching, findings = Inspection(), Vouching(), []
         try:
-            request = InspectRequest(folder, staged, copy.scans)
+            request = InspectRequest(folder, staged, copy.scans, edition)
             inspection = _checked(self._inspector.call("inspect", request, Inspection, seconds), staged)
             if any(file.role is Role.EVIDENCE or file.claimed for file in staged.files):
                 scratch = str(self._scratch)
@@ -145,6 +154,7 @@ def examine_candidate(
     name: str | None = None,
     progress: Progress = no_progress,
     durable: bool = False,
+    is_kept: editions.IsKept = editions.nothing_kept,
 ) -> Iterator[Examined]:
     """Stage and examine one candidate under `work`: one model, or each model in an archive."""
     folder = Path(tempfile.mkdtemp(dir=work))
@@ -165,18 +175,21 @@ def examine_candidate(
         for copy in copies:
             progress("Checking", copy.staged.name, 0, 0)
             with ready or Examiner(copy.folder, work) as examiner:
-                facts = examiner.examine(copy, source, trust)
+                models = examiner.models(copy, source, trust, is_kept)
             ready = None
-            if not tree.alive() and any(item.effect is not Effect.NOTE for item in facts.staged.findings):
+            if not tree.alive() and any(item.effect is not Effect.NOTE for item in copy.staged.findings):
                 raise Failure("source-lost", "the delivery went away while it was being read")
-            yield Examined(replace(facts, given_name=name), copy)
+            for facts in models:
+                yield Examined(replace(facts, given_name=name), copy)
 
 
 def examine_again(earlier: Examined, trust: Trust, work: Path) -> Examined:
     """Examine files that were staged before, with today's code and trust."""
     facts, copy = earlier
     with Examiner(copy.folder, work) as examiner:
-        fresh = examiner.examine(copy, facts.source, trust)
+        kept = facts.digest if facts.inspection.edition != "current" else None
+        models = examiner.models(copy, facts.source, trust, lambda digest: digest == kept)
+    fresh = max(models, key=lambda model: bool(model.digests & trust.pins))  # one record holds one model
     return Examined(replace(fresh, given_name=facts.given_name, original=facts.original), copy)
 
 

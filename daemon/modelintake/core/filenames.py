@@ -83,6 +83,12 @@ _COMPANION = _pattern(
     r"|(?:modules|tekken|dtypes|trainer_state|(?:all|eval|train)_results|speaker\w*|languages?)\.json"
     r"|.*\.(?:model|spm|tiktoken|jinja|codes|model\.v\d+\w*)"
 )
+# Tables that a tokenizer, a quantiser or a model class opens by a name that says nothing of models.
+_LOADER_DATA = _pattern(
+    r"(?:dict(?:\.[\w-]+)?|lexicon|phonemes|stopwords)\.txt|prophetnet\.tokenizer|[^.]*(?:spiece|bpe|spm)[^.]*\.vocab"
+    r"|(?:emoji|idf|word_shape|word_pronunciation|byte_maps|decision|quant_model_description\w*"
+    r"|quant_strategy|kv_cache_scales)\.json"
+)
 _CONFIGS = frozenset({"config.json", "adapter_config.json", "model_index.json", "modular_model_index.json"})
 CONFIGS = _CONFIGS | {"modules.json", "params.json"}
 # Weights whose name says nothing about the model, so that their folder has to.
@@ -266,6 +272,11 @@ def ending(name: str) -> str:
 def is_companion(name: str) -> bool:
     """Near misses such as `config.json.txt` count, so that a finding can name them."""
     return is_index_name(name) or (bool(_COMPANION.fullmatch(name)) and is_companion_name(name))
+
+
+def is_loader_data(name: str) -> bool:
+    """A data file that a known loader reads, if it lies beside a config."""
+    return bool(_LOADER_DATA.fullmatch(name))
 
 
 def is_document(name: str) -> bool:

@@ -10,6 +10,11 @@ from msgspec import Struct
 from modelintake.core.findings import Finding
 
 Format = Literal["safetensors", "gguf"]
+# How a file's part in its model differs from what release a3dfdd8 made of the same delivery: that release did
+# not install an "added" file, and did install a "dropped" one. Either changes the digest.
+Change = Literal["added", "dropped"]
+# Which files make the model: today's; today's without the added ones; or exactly those of a3dfdd8.
+Edition = Literal["current", "narrowed", "former"]
 
 # Where a model from an Ollama store keeps its other layers. Loaders read these.
 OLLAMA_TEMPLATE = "ollama/template"
@@ -51,6 +56,7 @@ class StagedFile(Struct, frozen=True):
     pieces: tuple[Piece, ...] = ()  # what it was joined from, in order
     claimed: str | None = None  # the digest that its layout gives it: `sha256:HEX` or `git:HEX`
     late: bool = False  # evidence that came after the model: it can vouch for it, never condemn it
+    change: Change | None = None
 
 
 class Archive(Struct, frozen=True):
@@ -58,6 +64,14 @@ class Archive(Struct, frozen=True):
 
     origin: str
     sha256: str
+
+
+class FormerModel(Struct, frozen=True):
+    """A part of a repository that release a3dfdd8 took for a model of its own."""
+
+    name: str
+    origin: str
+    paths: dict[str, str]  # for each of its files, the path that it had in that model
 
 
 class Staged(Struct, frozen=True):
@@ -69,6 +83,7 @@ class Staged(Struct, frozen=True):
     findings: tuple[Finding, ...] = ()  # what finding and staging saw
     variant: str | None = None  # set where one folder holds several quantisations; part of `name` too
     archive: Archive | None = None
+    former: tuple[FormerModel, ...] = ()
 
 
 class ValueScan(Struct, frozen=True):
@@ -103,6 +118,8 @@ class Inspection(Struct, frozen=True):
     card_problem: str | None = None  # why the licence in the card could not be read
     base: str | None = None  # an adapter's base model, as the adapter names it
     projectors: tuple[str, ...] = ()  # the paths among the weights that are GGUF projectors
+    edition: Edition = "current"
+    dropped: tuple[str, ...] = ()  # paths that release a3dfdd8 gave to a loader, and that are not in `uses`
 
 
 class Identity(Struct, frozen=True):

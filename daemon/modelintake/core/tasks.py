@@ -6,13 +6,14 @@ from msgspec import Struct
 
 from modelintake.core.evidence import Trust
 from modelintake.core.findings import Finding
-from modelintake.core.model import Staged, Use, ValueScan
+from modelintake.core.model import Edition, Staged, Use, ValueScan
 
 
 class InspectRequest(Struct, frozen=True):
     folder: str
     staged: Staged
     scans: tuple[ValueScan, ...] = ()
+    edition: Edition = "current"
 
 
 class VouchRequest(Struct, frozen=True):

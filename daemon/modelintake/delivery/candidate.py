@@ -6,7 +6,7 @@ from typing import NamedTuple
 from modelintake.core import filenames, kinds, limits
 from modelintake.core.codes import Effect
 from modelintake.core.findings import Finding, finding
-from modelintake.core.model import Role
+from modelintake.core.model import Change, FormerModel, Role
 from modelintake.core.text import shorten
 from modelintake.delivery.listing import Fault, File, Folder, Part
 
@@ -28,6 +28,8 @@ class Candidate:
     findings: list[Finding] = field(default_factory=list)
     origins: set[str] = field(default_factory=set)  # of its files, also those that must not be opened
     spent: list[Part] = field(default_factory=list)  # links, litter and bookkeeping that go with it
+    changes: dict[str, Change] = field(default_factory=dict)  # by path; see `mark`
+    former: list[FormerModel] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.origin = filenames.unicode(self.origin) or "."
@@ -93,6 +95,15 @@ class Candidate:
         self.origins.add(file.origin)
         self.spent += file.links
         self._put(path, file, role)
+
+    def mark(self, path: str | None, change: Change) -> None:
+        """Record that release a3dfdd8 did otherwise with this member, so that its digest keeps working.
+
+        A "dropped" member is added as content, because that digest needs its hash, and is not installed.
+        The layout gives the `set-aside` note that says why.
+        """
+        if path in self.members:
+            self.changes[path] = change
 
     def set_aside(self, file: File, why: str | None = None, *, inside: str = "") -> None:
         if path := self.add(file, Role.ASIDE, inside=inside):

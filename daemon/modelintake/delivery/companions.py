@@ -1,7 +1,7 @@
 """Which of the files around some weights belong to them. A stick holds private files too."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from modelintake.core import filenames, kinds
 from modelintake.delivery import evidence, identify
@@ -49,7 +49,7 @@ def is_unsafe(file: File) -> bool:
     return file.fault in (Fault.LEADS_OUT, Fault.SPECIAL)
 
 
-def is_tidy(folder: Folder, listing: Listing) -> bool:
+def is_tidy(folder: Folder, listing: Listing, *, but: Collection[File] = ()) -> bool:
     """Nothing here looks private, so the folder can be taken for a model's own."""
     return not listing.one_file and all(
         file.kind
@@ -58,7 +58,7 @@ def is_tidy(folder: Folder, listing: Listing) -> bool:
         or is_inert(file)
         or is_unwanted(file)
         or filenames.is_evidence(file.name)
-        for file in folder.files.values()
+        for file in set(folder.files.values()).difference(but)
     )
 
 

@@ -65,8 +65,7 @@ def signed_names(folder: Folder, signature: File, listing: Listing) -> list[str]
         return []
     subject = folder.files.get(signature.name.rpartition(".")[0], signature)
     if filenames.CHECKSUMS.fullmatch(subject.name) and not filenames.weights_name(subject.name):
-        text = decode(listing.peek(subject, limits.MANIFEST_BYTES))
-        return [plain or tagged for plain, tagged in _LIST_LINE.findall(text)]
+        return _names_in(subject, listing)
     if listing.peek(signature, 64).lstrip().startswith(b"{"):
         with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             bundle = msgspec.json.decode(listing.peek(signature, limits.SIGNATURE_BYTES), type=_PeekedBundle)
@@ -74,6 +73,17 @@ def signed_names(folder: Folder, signature: File, listing: Listing) -> list[str]
             resources = statement.predicate.resources or statement.subject
             return [re.sub(r":\d+:\d+$", "", resource.name) for resource in resources]
     return []
+
+
+def checksummed_names(folder: Folder, listing: Listing) -> set[str]:
+    """The names in the folder's own checksum lists, signed or not."""
+    lists = (file for name, file in folder.files.items() if filenames.is_list_name(name) and not file.kind)
+    return {name for file in lists for name in _names_in(file, listing)}
+
+
+def _names_in(checksums: File, listing: Listing) -> list[str]:
+    text = decode(listing.peek(checksums, limits.MANIFEST_BYTES))
+    return [plain or tagged for plain, tagged in _LIST_LINE.findall(text)]
 
 
 def holds_digest(listing: Listing, file: File) -> bool:

@@ -8,18 +8,22 @@ from typing import BinaryIO
 from modelintake.core import filenames, kinds, limits
 from modelintake.core.errors import Refusal
 from modelintake.core.findings import Finding, tidy
-from modelintake.core.model import Format, Role, Staged, Template, Use
+from modelintake.core.model import Edition, Format, Role, Staged, Template, Use
 from modelintake.formats import templates
 from modelintake.formats.layout import over_limit
 from modelintake.formats.report import Report
 
 
 class Contents:
-    def __init__(self, folder: str, staged: Staged) -> None:
+    def __init__(self, folder: str, staged: Staged, edition: Edition = "current") -> None:
         self._folder = Path(folder)
         self._reports: dict[str | None, Report] = {}
         self._checked_templates: dict[tuple[str, bytes], Template] = {}
-        self.files = {file.path: file for file in staged.files if file.role is Role.CONTENT}
+        self._edition = edition
+        content = [file for file in staged.files if file.role is Role.CONTENT]
+        without = {"current": ("dropped",), "narrowed": ("added", "dropped"), "former": ("added",)}[edition]
+        self.files = {file.path: file for file in content if file.change not in without}
+        self.dropped = [f.path for f in content if f.change == "dropped" and f.path not in self.files]
         self.aside = [file.path for file in staged.files if file.role is Role.ASIDE]
         # Staging has said what is wrong with these, so no rule calls them missing.
         self.delivered = {*self.files, *(item.file for item in staged.findings if item.effect == "refuse")}
@@ -50,6 +54,15 @@ class Contents:
     def leave_out(self, path: str, why: str) -> None:
         self.uses.pop(path, None)
         self.report(path).add("set-aside", why)
+
+    def drop(self, path: str, why: str) -> bool:
+        """`leave_out`, for a file that release a3dfdd8 installed. False if this edition keeps it."""
+        if self._edition == "former":
+            return False
+        self.leave_out(path, why)
+        if self.files[path].change != "added":
+            self.dropped.append(path)
+        return True
 
     def holds(self, beside: str, value: object) -> bool:
         """Whether a setting in the file `beside` is a safe path within the model.

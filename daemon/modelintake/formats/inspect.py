@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from modelintake.core import filenames, limits, text
+from modelintake.core.codes import Effect
 from modelintake.core.model import Inspection, Use
 from modelintake.core.tasks import InspectRequest
 from modelintake.formats import card, companions, weights
@@ -18,7 +19,7 @@ T = TypeVar("T")
 
 
 def inspect(request: InspectRequest) -> Inspection:
-    contents = Contents(request.folder, request.staged)
+    contents = Contents(request.folder, request.staged, request.edition)
     _leave_out_the_rest(contents)
     _each(contents, Use.DOCUMENT, companions.check_document)
     documents = _check_companions(contents)
@@ -37,6 +38,8 @@ def inspect(request: InspectRequest) -> Inspection:
         found,
         format=contents.format,
         uses=contents.uses,
+        edition=request.edition,
+        dropped=tuple(contents.dropped),
         findings=contents.findings,
         templates=contents.templates,
         architectures=_labels(found.architectures),
@@ -71,7 +74,18 @@ def _check_companions(contents: Contents) -> dict[str, Any]:
             if path in contents.uses and (path in filenames.MODEL_SETTINGS or filenames.is_index_name(path)):
                 documents[path] = document
             del document
+        _forgive(contents, path)
     return documents
+
+
+def _forgive(contents: Contents, path: str) -> None:
+    """A JSON file that came along only because a checksum list names it refuses nothing, and stays out."""
+    report = contents.report(path)
+    is_extra = contents.files[path].change == "added" and "/" not in path and path.endswith(".json")
+    if report.refusals and is_extra and not filenames.is_loader_data(path):
+        why = next(item.message for item in report.findings if item.effect is Effect.REFUSE)
+        report.findings.clear()
+        contents.leave_out(path, f"No loader that is known here reads it, and it fails a check. {why}")
 
 
 def _check_safetensors(contents: Contents, documents: dict[str, Any]) -> Inspection:

@@ -63,6 +63,7 @@ def decide(
     release = Release(facts.digest, key, signed.serial if signed else None)
     findings += [*rules.evidence(facts, policy, evidence), *rules.naming(facts, policy, trust, evidence)]
     findings += rules.kind_of_model(facts, policy, evidence)
+    history = replace(history, serials=tuple(s for s in history.serials if s.digest not in facts.digests))
     succession = [*rules.succession(facts.name, release, signed, trust, history)]
     if verdict_of(findings) is not Verdict.QUARANTINED:
         findings += vouching.denied_weights(facts, evidence, trust, history)

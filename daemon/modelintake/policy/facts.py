@@ -48,6 +48,29 @@ class Facts(Struct, frozen=True):
         return digest_of((f.path, f.sha256 or "") for f in self.loaded) if self.files(Use.WEIGHTS) else None
 
     @property
+    def added(self) -> list[StagedFile]:
+        """The files that a loader reads and that release a3dfdd8 did not install."""
+        return [file for file in self.loaded if file.change == "added"]
+
+    @property
+    def former_digests(self) -> list[str]:
+        """The digest that release a3dfdd8 gave this model, or each of the models that it saw here."""
+        if self.digest is None:
+            return []
+        dropped = [file for file in self.staged.files if file.path in self.inspection.dropped]
+        files = {f.path: f.sha256 or "" for f in (*self.loaded, *dropped) if f.change != "added"}
+        models = [model.paths for model in self.staged.former] or [{path: path for path in files}]
+        return [
+            digest_of((old, files[new]) for new, old in paths.items() if new in files) for paths in models
+        ]
+
+    @property
+    def digests(self) -> set[str]:
+        """Each digest that covers all that a loader reads: today's, and a3dfdd8's if it took no less."""
+        former = () if self.added or self.staged.former else self.former_digests
+        return set(filter(None, (self.digest, *former)))
+
+    @property
     def identity(self) -> Identity | None:
         if (digest := self.digest) is None:
             return None

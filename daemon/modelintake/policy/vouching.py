@@ -200,6 +200,11 @@ def _denials(facts: Facts, trust: Trust, history: History, of_relatives: frozens
     for model in filter(None, (facts, facts.original)):
         if model.digest in trust.denied:
             found.append(finding("revoked", f"the model digest {model.digest} is denied on this box"))
+        found += [
+            finding("revoked", f"an earlier release gave its files the digest {digest}, which is denied here")
+            for digest in model.former_digests
+            if digest in trust.denied and digest != model.digest
+        ]
         if (archive := model.staged.archive) and archive.sha256 in trust.denied:
             found.append(finding("revoked", f"the archive's SHA-256 {archive.sha256} is denied on this box"))
         found += [
@@ -271,7 +276,7 @@ def _left_out(facts: Facts, signature: Signature) -> list[str]:
 
 
 def _pinned(facts: Facts, trust: Trust) -> bool:
-    if facts.digest in trust.pins:
+    if facts.digests & trust.pins:
         return True
     # A file's pin says nothing of its name or its neighbours, so it serves only where those cannot
     # matter: a lone file, or GGUF files, which describe themselves.

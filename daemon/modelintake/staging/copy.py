@@ -7,7 +7,7 @@ from typing import NamedTuple
 from modelintake.core import filenames, kinds, limits, text
 from modelintake.core.errors import Failure
 from modelintake.core.findings import finding, tidy
-from modelintake.core.model import Piece, Role, Staged, StagedFile, ValueScan
+from modelintake.core.model import Change, Piece, Role, Staged, StagedFile, ValueScan
 from modelintake.core.results import Progress
 from modelintake.delivery.candidate import Candidate, Member
 from modelintake.source.tree import Tree
@@ -71,14 +71,14 @@ def copy_candidate(
             sync_folder(folder)
     targets = {key: job.target for key, job in jobs.items()}
     files = tuple(
-        _record(member, target, copied[target] if target else None)
+        _record(member, target, copied[target] if target else None, candidate.changes.get(member.path))
         for member in members
         if (target := targets.get(_key(member))) or member.role is Role.ASIDE
     )
     scans = tuple(ValueScan(item.sha256, item.scan) for item in copied.values() if item.scan is not None)
-    return Copy(
-        Staged(candidate.name, candidate.origin, files, tidy(findings), candidate.variant), scans, folder
-    )
+    former = tuple(candidate.former)
+    staged = Staged(candidate.name, candidate.origin, files, tidy(findings), candidate.variant, former=former)
+    return Copy(staged, scans, folder)
 
 
 def room(folder: Path, options: CopyOptions) -> int:
@@ -100,7 +100,7 @@ def _key(member: Member) -> tuple[str, ...]:
     return tuple(part.path for part in member.file.parts)
 
 
-def _record(member: Member, target: Path | None, copied: Copied | None) -> StagedFile:
+def _record(member: Member, target: Path | None, copied: Copied | None, change: Change | None) -> StagedFile:
     file = member.file
     sha256 = copied.sha256 if copied else None
     pieces = tuple(Piece(filenames.unicode(part.path), part.entry.size) for part in file.parts)
@@ -114,6 +114,7 @@ def _record(member: Member, target: Path | None, copied: Copied | None) -> Stage
         target.name if target else None,
         pieces if joined else (),
         _claimed(file.claims, sha256),
+        change=change,
     )
 
 

@@ -309,6 +309,10 @@ class Ledger:
             is_previous=bool(self.db.value(previous, facts.digest)),
         )
 
+    def has_earlier_edition(self, digest: str) -> bool:
+        """Whether the box has this model, made of other files than today's rules would take."""
+        return any(model.inspection.edition != "current" for model in self.models_of(digest))
+
     def has_seen(self, sha256: str) -> bool:
         return lineage.has_seen(self.db, sha256)
 

@@ -13,6 +13,9 @@ def learn(db: Database, facts: Facts) -> None:
         db.run("INSERT OR IGNORE INTO identities VALUES (?, ?, ?)", *row)
         for sha256 in identity.weights:
             db.run("INSERT OR IGNORE INTO weight_files VALUES (?, ?)", identity.digest, sha256)
+        for digest in facts.former_digests if identity.digest == facts.digest else ():
+            if not db.value("SELECT 1 FROM identities WHERE digest = ?", digest):
+                db.run("INSERT INTO identities VALUES (?, '', '')", digest)  # only so that it was seen
 
 
 def relatives(db: Database, facts: Facts) -> tuple[Relative, ...]:

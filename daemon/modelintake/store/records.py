@@ -106,6 +106,13 @@ class StoredStagedFile(Struct):
     pieces: tuple[StoredPiece, ...] = ()
     claimed: str | None = None
     late: bool = False
+    change: str | None = None
+
+
+class StoredFormerModel(Struct):
+    name: str
+    origin: str
+    paths: dict[str, str]
 
 
 class StoredArchive(Struct):
@@ -120,6 +127,7 @@ class StoredStaged(Struct):
     findings: tuple[StoredFinding, ...] = ()
     variant: str | None = None
     archive: StoredArchive | None = None
+    former: tuple[StoredFormerModel, ...] = ()
 
 
 class StoredTemplate(Struct):
@@ -141,6 +149,8 @@ class StoredInspection(Struct):
     card_problem: str | None = None
     base: str | None = None
     projectors: tuple[str, ...] = ()
+    edition: str = "former"
+    dropped: tuple[str, ...] = ()
 
 
 class StoredSplit(Struct):

@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from modelintake import judge
 from modelintake.core.errors import Declined, Refusal
-from modelintake.core.evidence import Level, Vouching
+from modelintake.core.evidence import Level, Trust, Vouching
 from modelintake.core.findings import Verdict
 from modelintake.core.model import Role, Staged, StagedFile
 from modelintake.core.results import Result, no_progress
 from modelintake.core.tasks import VouchRequest
 from modelintake.delivery.candidate import Candidate
 from modelintake.intake import Intake
-from modelintake.policy import vouching
+from modelintake.policy import editions, vouching
 from modelintake.policy.facts import Facts
 from modelintake.policy.schema import Policy
 from modelintake.provenance.staged import StagedCopy, folder_of, name_of
@@ -79,20 +79,21 @@ def _concerns(
                 return False
         if facts.original:  # made on the box, so nobody can have vouched for it
             return False
-        staged = _joined(facts, late, folder)
-        request = VouchRequest(
-            str(folder),
-            staged,
-            facts.inspection.uses,
-            trust,
-            str(scratch),
-            projectors=facts.inspection.projectors,
-        )
-        try:
-            now = voucher.call("vouch", request, Vouching, seconds_for(sum(f.size for f in staged.files)))
-        except Refusal:
-            return False
-    before, joined = facts.vouching, replace(facts, staged=staged, vouching=now)
+        facts = replace(facts, staged=_joined(facts, late, folder))
+        models = [facts, editions.narrowed(facts)] if facts.added else [facts]
+        return any(_vouches(model, policy, trust, folder, voucher, scratch) for model in models)
+
+
+def _vouches(facts: Facts, policy: Policy, trust: Trust, folder: Path, voucher: Child, scratch: Path) -> bool:
+    staged, inspection = facts.staged, facts.inspection
+    request = VouchRequest(
+        str(folder), staged, inspection.uses, trust, str(scratch), projectors=inspection.projectors
+    )
+    try:
+        now = voucher.call("vouch", request, Vouching, seconds_for(sum(f.size for f in staged.files)))
+    except Refusal:
+        return False
+    before, joined = facts.vouching, replace(facts, vouching=now)
     adds = len(now.signatures) > len(before.signatures) or not set(now.checksummed) <= set(before.checksummed)
     evidence = vouching.weigh(joined, policy, trust)
     return adds and evidence.level.meets(vouching.required(joined, policy, evidence))

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from modelintake.core import filenames, names
 from modelintake.core.kinds import Kind
-from modelintake.delivery import companions
+from modelintake.delivery import companions, data_files
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.listing import File, Folder, Listing
 
@@ -71,6 +71,7 @@ def _whole_folder(folder: Folder, listing: Listing, weights: list[File]) -> Cand
     for file in companions.in_order(weights):
         candidate.add(file)
     add_parts(candidate, listing)
+    data_files.add(candidate, listing)
     return candidate
 
 
