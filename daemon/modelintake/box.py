@@ -5,8 +5,8 @@ store gives up root for good, so what only root may do has the rest done in a ch
 """
 
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
@@ -22,13 +22,14 @@ from modelintake.store.blobs import QUARANTINE
 from modelintake.store.chain import Link
 from modelintake.store.store import Store, create
 from modelintake.system import control
-from modelintake.system.privilege import as_service_user, become_service_user, real_user
+from modelintake.system.privilege import as_service_user, become_service_user, real_user, streamed
 from modelintake.system.root import Root
 
 if TYPE_CHECKING:  # each command imports only what it uses
     from modelintake.intake import Intake
     from modelintake.upkeep.lookup import Details
     from modelintake.upkeep.overview import Overview
+    from modelintake.upkeep.recovery import Recovery
     from modelintake.upkeep.trust_changes import TrustChanges
     from modelintake.upkeep.verify import Verification
 
@@ -227,6 +228,17 @@ class Box:
         self.store.keep_reserve()
         return results, self.store.ledger.area_size(QUARANTINE)
 
+    def recover(self, which: str, folder: Path) -> "Recovery":
+        """Write an intake's files into `folder`, under the names that they came with. Stays root."""
+        from modelintake.packing.target import require_room
+        from modelintake.upkeep import recovery
+
+        plan = self._delegate(lambda box: recovery.plan(box._caught_up(), which), recovery.Plan)
+        place = recovery.destination(self.root, plan, folder)
+        require_room(place, (file.size for file in plan.kept), "Name a folder on a disk with more room.")
+        with self._streamed(lambda box: recovery.read(box.store, plan, place)) as pieces:
+            return recovery.write(plan, place, pieces, self.listener.progress)
+
     # Proving
 
     def verify(self, heads: Sequence[str] = (), since: str | None = None) -> "Verification":
@@ -286,6 +298,15 @@ class Box:
                 return work(box)
 
         return as_service_user(self.root, run, answer)
+
+    def _streamed(self, work: Callable[["Box"], Iterable[bytes]]) -> AbstractContextManager[Iterator[bytes]]:
+        """Like `_delegate`, for an answer that is too large to hold."""
+
+        def run() -> Iterator[bytes]:
+            with Box(self.root, self.listener, self.actor) as box:
+                yield from work(box)
+
+        return streamed(self.root, run)
 
     def _caught_up(self) -> Store:
         """The store, for work that goes on when the trust store is lost or the disk is full."""

@@ -22,6 +22,7 @@ _SECTIONS = {
         "retry": "Judge a held or quarantined model again.",
         "remove": "Uninstall a model.",
         "rollback": "Go back to a model's previous version.",
+        "recover": "Write an intake's files back to a folder.",
         "purge": "Empty intakes from the quarantine.",
         "ask": "Put one question to an installed model, in the sandbox.",
         "explain": "Explain a finding code.",

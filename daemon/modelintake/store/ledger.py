@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from modelintake.core.errors import Damaged, Failure, UsageError
 from modelintake.core.evidence import Level
 from modelintake.core.findings import Verdict, finding, tidy
+from modelintake.core.model import Staged
 from modelintake.core.results import Lingering, Model, Registered, Registration, Result
 from modelintake.policy.facts import Facts, History, Release
 from modelintake.store import lineage, records, schema
@@ -172,6 +173,11 @@ class Ledger:
 
     def facts(self, number: int) -> Facts:
         return records.load(self.db.value("SELECT facts FROM intakes WHERE id = ?", number), Facts)
+
+    def staged(self, number: int) -> Staged | None:
+        """The files that came. An intake that failed has none."""
+        stored = self.db.value("SELECT facts FROM intakes WHERE id = ?", number)
+        return records.load(stored, Facts).staged if stored else None
 
     def release(self, number: int) -> Release:
         """Of an intake that was accepted."""

@@ -120,6 +120,16 @@ class Store:
         with self.change():
             self.note(kind, **fields)
 
+    def record_surely(self, kind: str, **fields: Any) -> None:
+        """Like `record`, and on a full disk it draws on the reserve."""
+        try:
+            self.record(kind, **fields)
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            with self.on_reserve():
+                self.record(kind, **fields)
+
     def add_strays(self, strays: Iterable[tuple[str, str]]) -> None:
         with self.ledger.db.transaction():
             for area, name in strays:
@@ -134,6 +144,15 @@ class Store:
     def spend_reserve(self) -> None:
         """Deleting has to be recorded first, and on a full disk that takes room that was put by."""
         self.root.reserve.unlink(missing_ok=True)
+
+    @contextmanager
+    def on_reserve(self) -> Iterator[None]:
+        """The room that was put by is free in this block, and what is left of it is put by again."""
+        self.spend_reserve()
+        try:
+            yield
+        finally:
+            self.keep_reserve()
 
     def keep_reserve(self) -> None:
         """Put room by. Where the disk is nearly full it takes only part of what is free."""

@@ -4,11 +4,13 @@ The service user owns the state, so root must never follow a path in there: it c
 """
 
 import os
+import signal
+import struct
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, BinaryIO, NamedTuple, NoReturn, TypeVar
 
 import msgspec
 
@@ -22,6 +24,7 @@ T = TypeVar("T")
 
 SERVICE_USER = "modelintake"
 _ANSWER_BYTES = limits.GIB  # an audit export holds the whole ledger
+_FRAME = struct.Struct("=?I")  # whether it is the closing report, and its length
 _NO_LOGIN = 2**32 - 1
 _FIRST_UID = None if sys.platform == "win32" else os.getuid()  # before any drop
 
@@ -34,7 +37,6 @@ class Account(NamedTuple):
 
 
 class _WorkReport(msgspec.Struct):
-    value: msgspec.Raw = msgspec.Raw(b"null")
     usage: str | None = None
     declined: bool = False
     policy: list[str] | None = None
@@ -114,16 +116,26 @@ def as_service_user(root: Root, work: Callable[[], T], answer: Any = Any) -> T:
     The result travels as JSON, even where no drop is needed. To get records back and not plain
     dictionaries, give their type as `answer`.
     """
-    if account_to_become(root) is None:
-        become_service_user(root)
-        value = msgspec.json.encode(work())
-    else:
-        value = _in_child(root, work)
+
+    def encoded() -> Iterator[bytes]:
+        yield msgspec.json.encode(work())
+
+    with streamed(root, encoded) as pieces:
+        (value,) = pieces
     result: T = msgspec.json.decode(value, type=answer)
     return result
 
 
-def _in_child(root: Root, work: Callable[[], object]) -> bytes:
+@contextmanager
+def streamed(root: Root, work: Callable[[], Iterable[bytes]]) -> Iterator[Iterator[bytes]]:
+    """The pieces that `work` gives as the service user, one at a time, while this process stays root.
+
+    What `work` raises is raised in place of the next piece.
+    """
+    if account_to_become(root) is None:
+        become_service_user(root)
+        yield iter(work())
+        return
     sys.stdout.flush()
     sys.stderr.flush()
     reading, writing = os.pipe()
@@ -133,14 +145,27 @@ def _in_child(root: Root, work: Callable[[], object]) -> bytes:
     os.close(writing)
     try:
         with open(reading, "rb") as pipe:
-            data = pipe.read(_ANSWER_BYTES)
+            yield _received(pipe)
+    except BaseException:
+        os.kill(pid, signal.SIGTERM)
+        raise
     finally:
-        _, status = os.waitpid(pid, 0)
-    try:
-        reply = msgspec.json.decode(data, type=_WorkReport)
-    except msgspec.DecodeError:
-        code = os.waitstatus_to_exitcode(status)
-        raise Failure("internal-error", f"the work as {SERVICE_USER} ended with status {code}") from None
+        os.waitpid(pid, 0)
+
+
+def _received(pipe: BinaryIO) -> Iterator[bytes]:
+    while len(head := pipe.read(_FRAME.size)) == _FRAME.size:
+        is_last, length = _FRAME.unpack(head)
+        if length > _ANSWER_BYTES or len(data := pipe.read(length)) < length:
+            break
+        if is_last:
+            _raise_reported(msgspec.json.decode(data, type=_WorkReport))
+            return
+        yield data
+    raise Failure("internal-error", f"the work as {SERVICE_USER} ended before it was done")
+
+
+def _raise_reported(reply: _WorkReport) -> None:
     if reply.usage is not None:
         raise (Declined if reply.declined else UsageError)(reply.usage)
     if reply.policy is not None:
@@ -148,15 +173,19 @@ def _in_child(root: Root, work: Callable[[], object]) -> bytes:
     if found := reply.refusal or reply.failure:
         error = Refusal if reply.refusal else Failure
         raise error(found.code, found.message, file=found.file, fix=found.fix)
-    return bytes(reply.value)
 
 
-def _work_and_exit(root: Root, work: Callable[[], object], writing: int) -> NoReturn:
+def _work_and_exit(root: Root, work: Callable[[], Iterable[bytes]], writing: int) -> NoReturn:
     status = 1
     try:
-        with open(writing, "wb") as pipe:
-            pipe.write(msgspec.json.encode(_attempt(root, work)))
-        sys.stdout.flush()
+        with suppress(BrokenPipeError), open(writing, "wb") as pipe:
+
+            def send(data: bytes, is_last: bool = False) -> None:
+                pipe.writelines((_FRAME.pack(is_last, len(data)), data))
+
+            report = _attempt(root, work, send)
+            sys.stdout.flush()
+            send(msgspec.json.encode(report), is_last=True)
         status = 0
     except Exception:
         sys.excepthook(*sys.exc_info())
@@ -164,10 +193,12 @@ def _work_and_exit(root: Root, work: Callable[[], object], writing: int) -> NoRe
         os._exit(status)  # never unwind into the parent's frames
 
 
-def _attempt(root: Root, work: Callable[[], object]) -> _WorkReport:
+def _attempt(root: Root, work: Callable[[], Iterable[bytes]], send: Callable[[bytes], None]) -> _WorkReport:
     try:
         become_service_user(root)
-        return _WorkReport(msgspec.Raw(msgspec.json.encode(work())))
+        for piece in work():
+            send(piece)
+        return _WorkReport()
     except PolicyError as error:
         return _WorkReport(policy=error.problems)
     except Refusal as error:

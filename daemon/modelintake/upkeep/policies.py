@@ -70,9 +70,15 @@ def record(store: Store, policy: Policy) -> None:
     # A full disk takes no decision either, so the event still comes before any that rests on it.
     with suppress(OSError, Failure), store.change():
         if ledger.mark(_MARK) != mark:
-            known: dict[str, Any] = {}
-            for event in ledger.chain.of_kind("policy"):
-                known |= event.detail["changed"]
+            known = recorded(store)
             changed = {key: value for key, value in values.items() if known.get(key) != value}
             store.note("policy", policy=mark, detail={"changed": changed})
             ledger.set_mark(_MARK, mark)
+
+
+def recorded(store: Store) -> dict[str, Any]:
+    """The values of the policy that was last acted on."""
+    known: dict[str, Any] = {}
+    for event in store.ledger.chain.of_kind("policy"):
+        known |= event.detail["changed"]
+    return known
