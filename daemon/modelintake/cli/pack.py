@@ -1,6 +1,5 @@
 import os
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 
 import click
@@ -84,11 +83,16 @@ def command(
     order = Order(out, signing_key(key_file), serial, name, split, strip_code)
     policy = load_policy(root.policy) if os.access(root.policy, os.R_OK) else Policy(version=1)
     trust = load_trust(root.trust) if os.access(root.trust, os.R_OK) else Trust()
-    with (
-        hub.download(source, include, out) if from_hub else nullcontext(Origin(Path(source))) as origin,
-        progress_bar() as progress,
-    ):
-        packed = pack(origin, order, policy, trust, progress)
+    with progress_bar() as progress:
+        if from_hub:
+            remote = hub.resolve(source, include, remark=_remark)
+            target.require_room(out, remote.sizes, target.NO_ROOM)
+            with hub.download(remote, progress, _remark) as (origin, done):
+                packed = pack(origin, order, policy, trust, progress)
+                if packed.package:
+                    done()
+        else:
+            packed = pack(Origin(Path(source)), order, policy, trust, progress)
     signer = fingerprint(order.key.public_key())
     if as_json:
         emit(
@@ -100,6 +104,10 @@ def command(
     else:
         _report(packed, out, signer)
     sys.exit(0 if packed.package else exit_code(packed.results))
+
+
+def _remark(line: str) -> None:
+    say(line, err=True)
 
 
 def _report(packed: Packed, out: Path, signer: str) -> None:

@@ -8,6 +8,7 @@ LENGTHS = {
     "sha256": 64, "sha512": 128, "sha384": 96, "sha224": 56, "sha3_256": 64, "sha3_512": 128,
     "blake2b": 128, "blake3": 64, "git": 40, "sha1": 40, "md5": 32, "crc32": 8,
 }  # fmt: skip
+GIT_HASHES = {"git": "sha1", "git-sha256": "sha256"}  # the hash under each form of blob id
 WEAK = frozenset({"sha1", "md5", "crc32"})
 
 _BY_LENGTH = {64: "sha256", 128: "sha512", 96: "sha384", 56: "sha224", 40: "sha1", 32: "md5"}

@@ -52,6 +52,10 @@ CERTIFICATE_CHAIN = 10  # certificates in one signature
 KEY_FILE_BYTES = 4 * MIB  # a key, a certificate or a Sigstore trusted root
 TRUST_BYTES = 64 * MIB  # the trust store, or one trust update
 
+## The workstation
+HUB_TRIES = 4  # requests to the Hub in a row that may fail and bring nothing
+HUB_WAIT_SECONDS = 330  # the longest wait for the Hub's rate limit, whose window is five minutes
+
 ## The box
 POLICY_BYTES = 1 * MIB  # the policy file
 MODEL_NAME_CHARS = 80  # each of a name's namespace, model and variant

@@ -8,29 +8,60 @@ from typing import NamedTuple
 from modelintake.core import filenames, names, text
 from modelintake.core.errors import Refusal, UsageError
 from modelintake.core.kinds import Kind
+from modelintake.packing.convertible import PIPELINES, is_part, weight_sets
 from modelintake.provenance.missing_files import weight_set, whole_name, would_install
+
+_PROJECTOR_TYPES = ("F16", "FP16", "BF16", "F32", "FP32", "Q8_0")  # most wanted first
 
 
 class Choice(NamedTuple):
     paths: list[str]
     variant: str | None = None  # set where one quantisation was taken out of several
+    left: Sequence[str] = ()  # other weights that could have been taken in place of these
 
 
-def choose(paths: Collection[str], include: Sequence[str]) -> Choice:
-    """`include` chooses among the weights. What goes with them always comes."""
+def choose(paths: Collection[str], include: Sequence[str], *, convert: bool = False) -> Choice:
+    """`include` chooses among the weights. What goes with them always comes.
+
+    With `convert`, PyTorch checkpoints count as weights wherever there are no safetensors for them.
+    """
     offered = [path for path in paths if _format(path)]
-    if not offered:
+    sets = weight_sets(paths) if convert else []
+    pickles = [path for one in sets for path in one.sources if _any_fits(one.sources, include)]
+    if not offered and not sets:
         raise _no_weights(paths)
+    shown = _shown([*offered, *(path for one in sets for path in one.pickles)])
     for pattern in include:
-        if not any(_fits(path, pattern) for path in paths):
-            raise UsageError(f"No file fits --include {pattern}. The weights are {_shown(offered)}.")
-    weights = [path for path in offered if not include or any(_fits(path, item) for item in include)]
-    if not weights:
-        raise UsageError(f"--include chooses no weights. They are {_shown(offered)}.")
-    if any(_format(path) is Kind.SAFETENSORS for path in weights):
-        return Choice(
-            _with_companions([path for path in weights if _format(path) is Kind.SAFETENSORS], paths)
-        )
+        if not _any_fits(paths, [pattern]):
+            raise UsageError(f"No file fits --include {pattern}. The weights are {shown}.")
+    weights = [path for path in offered if _any_fits([path], include)]
+    if not weights and not pickles:
+        raise UsageError(f"--include chooses no weights. They are {shown}.")
+    tensors = [path for path in weights if _format(path) is Kind.SAFETENSORS]
+    if not tensors and not pickles:
+        return _gguf(weights, offered, paths, include)
+    taken = tensors if include else _one_copy(tensors, pickles, paths)
+    return Choice(_with_companions(taken + pickles, paths), left=sorted(set(tensors) - set(taken)))
+
+
+def _one_copy(tensors: list[str], pickles: list[str], paths: Collection[str]) -> list[str]:
+    """The weights that Transformers would load, out of a repository that has them several times."""
+    is_pipeline = any(name in paths for name in PIPELINES - {"modules.json"})
+    if is_pipeline and any("/" in path for path in tensors + pickles):
+        tensors = [path for path in tensors if "/" in path]  # at the top, the same model in one file
+    if is_pipeline or any("/" not in path for path in tensors + pickles):
+        tensors = [path for path in tensors if "/" not in path or is_part(posixpath.dirname(path), paths)]
+    # For each folder and role: no variant before a variant such as fp16, and one file before shards.
+    ranks = {
+        path: (found[:2], (found[2] == "consolidated", found[2], "-of-" in posixpath.basename(path)))
+        for path in tensors
+        if (found := weight_set(path))
+    }
+    best = dict(sorted(ranks.values(), reverse=True))
+    return [path for path in tensors if path not in ranks or best[ranks[path][0]] == ranks[path][1]]
+
+
+def _gguf(weights: list[str], offered: list[str], paths: Collection[str], include: Sequence[str]) -> Choice:
     # One shard is of no use, so naming any takes its whole set.
     sets = {_set_of(path) for path in weights if not _is_projector(path)}
     if len(sets) > 1 and not include:
@@ -40,13 +71,29 @@ def choose(paths: Collection[str], include: Sequence[str]) -> Choice:
             f"--include '*{example}*', or take them all with --include '*'."
         )
     projectors = [path for path in weights if _is_projector(path)] or list(filter(_is_projector, offered))
-    chosen = [path for path in offered if _format(path) is Kind.GGUF and _set_of(path) in sets] + projectors
+    taken = {_projector_for(model, projectors) for model in sets or [""]} if projectors else set()
+    chosen = [path for path in offered if _format(path) is Kind.GGUF and _set_of(path) in sets]
     documents = [
         path for path in paths if "/" not in path and would_install(path) and filenames.is_document(path)
     ]
     others = {_set_of(path) for path in offered if not _is_projector(path)} - sets
     variant = _variant(min(sets), others) if len(sets) == 1 and others else None
-    return Choice(sorted(chosen + documents), variant)
+    left = sorted(path for path in offered if _is_projector(path) and path not in taken)
+    return Choice(sorted([*chosen, *taken, *documents]), variant, left)
+
+
+def _projector_for(model: str, projectors: list[str]) -> str:
+    def rank(path: str) -> tuple[bool, bool, int, str]:
+        kind = (filenames.quantisation(path) or "").upper()
+        return (
+            filenames.family(posixpath.basename(path))
+            != filenames.family(f"{posixpath.basename(model)}.gguf"),
+            posixpath.dirname(path) != posixpath.dirname(model),
+            _PROJECTOR_TYPES.index(kind) if kind in _PROJECTOR_TYPES else len(_PROJECTOR_TYPES),
+            path,
+        )
+
+    return min(projectors, key=rank)
 
 
 def _with_companions(weights: list[str], paths: Collection[str]) -> list[str]:
@@ -86,6 +133,10 @@ def _variant(chosen: str, others: set[str]) -> str:
     return names.make(
         tag if tag and tag not in map(filenames.quantisation, others) else posixpath.basename(chosen)
     )
+
+
+def _any_fits(paths: Collection[str], include: Sequence[str]) -> bool:
+    return not include or any(_fits(path, pattern) for path in paths for pattern in include)
 
 
 def _fits(path: str, pattern: str) -> bool:

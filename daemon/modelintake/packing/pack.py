@@ -1,6 +1,7 @@
 """From a model on the workstation to a signed package, by way of the box's own checks."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,9 +51,28 @@ class Packed(NamedTuple):
     package: Package | None  # None if nothing was written
 
 
+class Checked(NamedTuple):
+    """A model that is ready to be sealed, unless it has no `package`."""
+
+    results: list[Result]
+    package: Package | None = None
+    files: Mapping[str, CheckedFile] = {}
+    facts: Sequence[Facts] = ()
+
+
 def pack(
     origin: Origin, order: Order, policy: Policy, trust: Trust, progress: Progress = no_progress
 ) -> Packed:
+    """Check a model and, if it passes, write its package to `order.out`."""
+    with check(origin, order, policy, trust, progress) as (results, package, files, _):
+        return Packed(results, package and seal(files, package, order.key, order.out, order.split, progress))
+
+
+@contextmanager
+def check(
+    origin: Origin, order: Order, policy: Policy, trust: Trust, progress: Progress
+) -> Iterator[Checked]:
+    """Judge a private copy of the model, which lasts as long as the context."""
     # The package will be signed, and will hold none of the files that are set aside.
     policy = replace(policy, require=Level.NONE, other_files="set-aside", approvals=False, signers={})
     tree, source = FolderTree(origin.path), Source("import", origin.repo or str(origin.path))
@@ -73,11 +93,12 @@ def pack(
         name = order.name or origin.name or _own_name([model.facts for model in models], tree.name)
         results = [_foreseen(model.facts, name, len(models), policy, trust) for model in models]
         if any(result.verdict in (Verdict.QUARANTINED, Verdict.FAILED) for result in results):
-            return Packed(results, None)
+            yield Checked(results)
+            return
         first = models[0].facts
         earlier = (first.original or first).vouching.package or origin
         package = Package(name=name, serial=order.serial, repo=earlier.repo, commit=earlier.commit)
-        return Packed(results, seal(_files(models), package, order.key, order.out, order.split, progress))
+        yield Checked(results, package, _files(models), [model.facts for model in models])
 
 
 def _one_model(candidates: Sequence[Candidate]) -> Sequence[Candidate]:

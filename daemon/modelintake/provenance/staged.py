@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from modelintake.core import limits, text
-from modelintake.core.digests import Checksum
+from modelintake.core.digests import GIT_HASHES, Checksum
 from modelintake.core.errors import Refusal
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Role, Staged, StagedFile, Use
@@ -223,8 +223,8 @@ def _digest(algorithm: str, chunks: Iterator[bytes], size: int) -> str:
         for chunk in chunks:
             tree.update(chunk)
         return tree.hexdigest()
-    state = hashlib.new("sha1" if algorithm == "git" else algorithm, usedforsecurity=False)
-    if algorithm == "git":
+    state = hashlib.new(GIT_HASHES.get(algorithm, algorithm), usedforsecurity=False)
+    if algorithm in GIT_HASHES:
         state.update(b"blob %d\0" % size)
     for chunk in chunks:
         state.update(chunk)
