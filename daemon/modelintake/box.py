@@ -21,7 +21,7 @@ from modelintake.store import trust_log
 from modelintake.store.blobs import QUARANTINE
 from modelintake.store.chain import Link
 from modelintake.store.store import Store, create
-from modelintake.system import control
+from modelintake.system import control, patience
 from modelintake.system.privilege import as_service_user, become_service_user, real_user, streamed
 from modelintake.system.root import Root
 
@@ -55,6 +55,8 @@ class Box:
         self.root, self.listener, self.actor = root, listener or Listener(), actor or real_user()
         self.loaded: Policy | None = None  # the daemon's, which only a reload replaces
         self.pending = False  # whether a runtime had yet to catch up, when they were last told
+        # The daemon's, which uploads on another thread. It is told whether to give that a moment.
+        self.uploader: Callable[[bool], None] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -77,7 +79,13 @@ class Box:
         from modelintake.intake import Intake
 
         self.policy()
-        return Intake(self.store, self.policy, self.register, self.listener.progress, self._announce)
+        return Intake(
+            self.store,
+            self.policy,
+            lambda own: self.register(own=own),
+            self.listener.progress,
+            self._announce,
+        )
 
     # The policy and the trust in force
 
@@ -104,7 +112,7 @@ class Box:
         from modelintake.upkeep.enforce import enforce
 
         if withdrawn := enforce(self.store):
-            self.register()
+            self.register(uploads=False)
             behind = self.store.ledger.lingering()
             for done in withdrawn:
                 self._announce(done.result)
@@ -112,17 +120,30 @@ class Box:
                     self.listener.remark(line)
         return withdrawn
 
-    def register(self) -> list[Lingering]:
+    def register(self, *, uploads: bool = True, own: str | None = None) -> list[Lingering]:
         """Make each runtime match the ledger, and give what they may still serve that they should not.
 
-        With no policy in force, models are only taken out. A fault here is tried again later.
+        Without `uploads`, no runtime is sent a copy. `own` is the model that was just accepted, and the only
+        one that is sent where a daemon can send the others. With no policy in force, models are only taken
+        out. A fault here is tried again later.
         """
         from modelintake.runtimes.reconcile import reconcile
 
-        self.pending = True
-        with suppress(OSError, Failure), self.store.lock("register"):
-            self.pending = reconcile(self.root, self._in_force(), self.store.ledger)
-        return self.store.ledger.lingering()
+        store, self.pending = self.store, True
+        with suppress(OSError, Failure):
+            names = None if uploads and not self.uploader else set[str]()
+            if own and names is None and control.daemon_runs(self.root):
+                names = {own}
+            try:
+                self.pending = reconcile(self.root, self._in_force(), store.ledger, names, own)
+            except (OSError, Failure):
+                if not (store.is_full() and store.ledger.lingering()):
+                    raise
+                with store.on_reserve():
+                    self.pending = reconcile(self.root, None, store.ledger)
+        if self.uploader and (self.pending or patience.current().silent):
+            self.uploader(bool(own) and not patience.current().silent)
+        return store.ledger.lingering()
 
     def reload(self) -> None:
         """Have the daemon read its policy again. Raises PolicyError if it keeps the old one."""
@@ -189,7 +210,7 @@ class Box:
             keypair.generate(root.audit_key, public, None)
         become_service_user(root)
         create(root, self.actor)
-        self._caught_up()
+        self._caught_up().keep_reserve()
         return wrote
 
     def approve(self, number: int, reason: str, hashes: Sequence[str]) -> Result:
@@ -211,9 +232,9 @@ class Box:
         """Needs no policy and no trust store."""
         from modelintake.upkeep.removal import remove
 
-        done = remove(self._caught_up(), name, reason)
-        lingering = self.register()
-        self.store.keep_reserve()
+        with self._caught_up().on_reserve():
+            done = remove(self.store, name, reason)
+            lingering = self.register(uploads=False)
         return done, [
             item
             for item in lingering
@@ -224,8 +245,8 @@ class Box:
         """The intakes, and the bytes that are left in the quarantine."""
         from modelintake.upkeep.removal import purge
 
-        results = purge(self._caught_up(), numbers, reason)
-        self.store.keep_reserve()
+        with self._caught_up().on_reserve():
+            results = purge(self.store, numbers, reason)
         return results, self.store.ledger.area_size(QUARANTINE)
 
     def recover(self, which: str, folder: Path) -> "Recovery":
@@ -256,9 +277,13 @@ class Box:
         store.recover()
         problems = [*verify.ledger_problems(store.ledger, heads)]
         report = verify.verify_files(store, self.listener.progress)
-        self.register()
+        self.register(uploads=not control.daemon_runs(self.root))
         problems += [*report.problems, *health.problems(store.ledger)]
-        store.record("verify", detail={"models": report.models, "problems": len(problems)})
+        try:
+            with store.room_to_record():
+                store.record("verify", detail={"models": report.models, "problems": len(problems)})
+        except (OSError, Failure) as error:
+            problems.append(verify.unrecorded("this check", error))
         last = store.ledger.chain.last()
         return replace(
             report, events=last.seq, head=last.head, problems=tuple(problems), heads_compared=len(heads)

@@ -54,13 +54,13 @@ class Intake:
         self,
         store: Store,
         policy: Callable[[], Policy],
-        register: Callable[[], object],
+        register: Callable[[str], object],
         progress: Progress,
         announce: Callable[[Result], None],
     ) -> None:
         """`policy` gives the policy in force, or raises UsageError if the box may admit nothing.
 
-        `register` brings the runtimes up to date, and `announce` is told each verdict as it falls.
+        `register` gives the named model to the runtimes, and `announce` is told each verdict as it falls.
         """
         self.store, self.policy, self.register = store, policy, register
         self.progress, self.announce = progress, announce
@@ -198,7 +198,7 @@ class Intake:
         with suppress(Exception):
             if result.verdict is Verdict.ACCEPTED:
                 self.progress("Registering", result.name, 0, 0)
-                self.register()
+                self.register(result.name)
         with suppress(OSError, Failure):
             result = ledger.view(ledger.record(record.id) or record)
         self.announce(result)
@@ -206,7 +206,7 @@ class Intake:
 
     def trial_lock(self) -> AbstractContextManager[None]:
         """One loader at a time, so that two never count on the same memory."""
-        return self.store.lock("trial", lambda: self.progress("Waiting", "for another trial", 0, 0))
+        return self.store.lock("trial", "another trial to end")
 
     def _try(self, model: judge.Examined, policy: TrialPolicy, so_far: Decision, work: Path) -> Trial:
         facts, ledger = model.facts, self.store.ledger

@@ -1,22 +1,29 @@
-"""A progress bar with speed and time left, on standard error and only on a terminal."""
+"""A progress bar with speed and time left, on standard error and only on a terminal.
+
+What a command waits for is said once, in a pipe too.
+"""
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 
 from modelintake.core.results import Progress, no_progress
 from modelintake.core.text import printable, shorten
+from modelintake.system import patience
 
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    if not sys.stderr.isatty():
-        yield no_progress
-        return
     with ExitStack() as stack:
+        stack.enter_context(patience.in_process(patience.Patience({}, cache(_say_waiting))))
         drawn = cache(lambda: stack.enter_context(_drawn()))  # most commands never report a step
-        yield lambda step, name, done, total: drawn()(step, name, done, total)
+        yield (lambda *report: drawn()(*report)) if sys.stderr and sys.stderr.isatty() else no_progress
+
+
+def _say_waiting(what: str) -> None:
+    with suppress(OSError):
+        print(printable(f"Waiting {what}."), file=sys.stderr, flush=True)
 
 
 @contextmanager

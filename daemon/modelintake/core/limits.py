@@ -70,6 +70,6 @@ REPORT_BYTES = 64 * MIB  # a confined child's answer
 CHILD_STDERR_BYTES = 16 * KIB  # the end of a confined child's error output that is kept
 ANSWER_CHARS = 4_000  # a model's answer that is recorded in a trial
 RUNTIME_REPLY_BYTES = 64 * MIB  # one reply from a runtime
-RUNTIME_SECONDS = 30  # a runtime's time to answer, before the allowance for the model's size
+RUNTIME_SECONDS = 8  # a runtime's time to answer, or to take more of an upload, before the allowance for size
 JOURNAL_HEADS = 100_000  # the latest ledger heads in the journal that `verify` compares
 HOOK_SECONDS = 30  # the `on_verdict` command's time

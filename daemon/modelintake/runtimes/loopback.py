@@ -14,12 +14,13 @@ from urllib.parse import urlsplit
 import msgspec
 
 from modelintake.core import limits, text
-from modelintake.runtimes.protocol import Died, Down, NotNow
-from modelintake.system import pulse
+from modelintake.runtimes.protocol import Died, Down, NotNow, Silent
+from modelintake.system import patience, pulse
 
 T = TypeVar("T")
 
 _BEAT_SECONDS = 0.2
+_BYTES_ACKED = slice(120, 128)  # in struct tcp_info
 
 
 class Response(NamedTuple):
@@ -28,29 +29,78 @@ class Response(NamedTuple):
 
 
 class Server:
+    """One that stays silent is remembered, so that it costs one wait and not one for each model."""
+
     def __init__(self, url: str) -> None:
         self.url = url
-        self._silent: NotNow | None = (
-            None  # remembered, so that a hung server costs one wait, not one a model
-        )
+        self._patience = patience.current()
+        self._silent: str | None = None
+        self._glance = self._patience.glance
 
     def call(self, method: str, path: str, body: object = None, *, size: int = 0) -> Response:
-        """`body` is a file to stream or a value to send as JSON. `size`, in bytes of work, buys more time."""
-        if self._silent:
-            raise self._silent
-        seconds = limits.RUNTIME_SECONDS + size / limits.SLOWEST_DISK_BYTES
-        with self._connect() as link:
+        """`body` is a file to stream or a value to send as JSON.
+
+        `size`, in bytes of work, buys more time, for as long as the server answers other calls. The time
+        starts anew whenever it takes more of a file.
+        """
+        if why := self._silent or (not self._patience.asks_again and self._patience.silent.get(self.url)):
+            raise Silent(why, "Restart it.")
+        try:
+            if self._glance:
+                self._look_for_life(self._glance)
+                self._glance = None
+            return self._call(method, path, body, limits.RUNTIME_SECONDS, size)
+        except Down:
+            self._patience.silent.pop(self.url, None)
+            raise
+
+    def _call(self, method: str, path: str, body: object, seconds: float, size: int = 0) -> Response:
+        began = time.monotonic()
+        with self._connect(seconds) as link:
+            exchange = _Exchange(link, lambda: self._exchange(link, method, path, body))
             try:
-                return _within(seconds, link, lambda: self._exchange(link, method, path, body))
-            except TimeoutError:
-                self._silent = NotNow(
-                    f"{self.url} gave no answer in {text.duration(seconds)}.", "Restart it."
-                )
-                raise self._silent from None
+                self._await(exchange, began, seconds, size, is_upload=isinstance(body, Path))
+                return exchange.response()
             except (ConnectionError, http.client.IncompleteRead) as error:
                 raise Died(f"{self.url} broke off the call ({error}).") from error
             except http.client.HTTPException as error:
                 raise self.strange(path, type(error).__name__) from error
+            finally:
+                with suppress(OSError):
+                    link.shutdown(socket.SHUT_RDWR)
+
+    def _await(self, exchange: "_Exchange", began: float, seconds: float, size: int, is_upload: bool) -> None:
+        """One deadline for a whole call, which a socket's own time-out is not, and a pulse while it lasts."""
+        advanced = heard = began
+        said, allowed = False, seconds + size / limits.SLOWEST_DISK_BYTES
+        while not exchange.ends_within(min(_BEAT_SECONDS, seconds)):
+            pulse.beat()
+            now = time.monotonic()
+            if not said and now - began > patience.QUIET_SECONDS:
+                said = True
+                self._patience.say(f"for {self.url} to {'take the model' if size else 'answer'}")
+            if is_upload and exchange.has_advanced():
+                advanced = heard = now
+                self._patience.silent.pop(self.url, None)
+            if now - advanced > allowed:
+                raise self._give_up(f"gave no answer in {text.duration(allowed)}")
+            if size and now - heard > seconds / 4:
+                self._look_for_life(seconds * 3 / 4)
+                heard = time.monotonic()
+        self._patience.silent.pop(self.url, None)
+
+    def _look_for_life(self, seconds: float) -> None:
+        """Any answer will do, and so will a closed door. Raises Silent."""
+        try:
+            self._call("GET", "/", None, seconds)
+        except Silent:
+            raise
+        except NotNow:
+            return
+
+    def _give_up(self, what: str) -> Silent:
+        self._silent = self._patience.silent[self.url] = f"{self.url} {what}."
+        return Silent(self._silent, "Restart it.")
 
     def json(self, method: str, path: str, answer: type[T], body: object = None) -> T:
         reply = self.call(method, path, body)
@@ -70,7 +120,7 @@ class Server:
             "Read the runtime's log, and check its `url` in the policy.",
         )
 
-    def _connect(self) -> socket.socket:
+    def _connect(self, seconds: float) -> socket.socket:
         # The policy has checked this already, but a URL may also come back out of the ledger.
         try:
             parts = urlsplit(self.url)
@@ -81,10 +131,9 @@ class Server:
         if not local:
             raise NotNow(f"{self.url} is not a plain HTTP address on this machine.", "Correct the policy.")
         try:
-            link = socket.create_connection(address, timeout=limits.RUNTIME_SECONDS)
+            link = socket.create_connection(address, timeout=seconds)
         except TimeoutError:
-            self._silent = NotNow(f"{self.url} accepts no connection.", "Restart it.")
-            raise self._silent from None
+            raise self._give_up("accepts no connection") from None
         except OSError as error:
             raise Down(f"Nothing answers at {self.url} ({error.strerror}).") from error
         link.settimeout(None)
@@ -106,28 +155,42 @@ class Server:
         return Response(response.status, data)
 
 
-def _within(seconds: float, link: socket.socket, work: Callable[[], Response]) -> Response:
-    """One deadline for a whole call, which a socket's own time-out is not, and a pulse while it lasts."""
-    outcome: list[Response | Exception] = []
+class _Exchange:
+    """A call that runs on a thread of its own, and ends when its socket is shut down."""
 
-    def run() -> None:
+    def __init__(self, link: socket.socket, work: Callable[[], Response]) -> None:
+        self._link, self._unread = link, ""
+        self._outcome: list[Response | Exception] = []
+        self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
+        self._thread.start()
+
+    def _run(self, work: Callable[[], Response]) -> None:
         try:
-            outcome.append(work())
+            self._outcome.append(work())
         except Exception as error:
-            outcome.append(error)
+            self._outcome.append(error)
 
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    deadline = time.monotonic() + seconds
-    try:
-        while not outcome:
-            if time.monotonic() > deadline:
-                raise TimeoutError
-            pulse.beat()
-            thread.join(_BEAT_SECONDS)
-    finally:
+    def ends_within(self, seconds: float) -> bool:
+        self._thread.join(seconds)
+        return bool(self._outcome)
+
+    def response(self) -> Response:
+        if isinstance(self._outcome[0], Exception):
+            raise self._outcome[0]
+        return self._outcome[0]
+
+    def has_advanced(self) -> bool:
+        """Whether the server has read more since this was last asked.
+
+        The buffers between us hold megabytes, so the kernel is asked what still lies at the server's end.
+        """
+        before, self._unread = self._unread, ""
         with suppress(OSError):
-            link.shutdown(socket.SHUT_RDWR)
-    if isinstance(outcome[0], Exception):
-        raise outcome[0]
-    return outcome[0]
+            info = self._link.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_ACKED.stop)
+            self._unread = info[_BYTES_ACKED].hex()
+            ports = [f"{end[1]:04X}" for end in (self._link.getpeername(), self._link.getsockname())]
+            for table in ("tcp", "tcp6"):
+                with open(f"/proc/self/net/{table}") as rows:
+                    ours = (r for r in map(str.split, rows) if [r[1][-4:], r[2][-4:]] == ports)
+                    self._unread += "".join(row[4].partition(":")[2] for row in ours)
+        return self._unread != before

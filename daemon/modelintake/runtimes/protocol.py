@@ -22,6 +22,10 @@ class Down(NotNow):
     """Nothing listens at the runtime's address."""
 
 
+class Silent(NotNow):
+    """Something listens at the runtime's address, and does not answer."""
+
+
 class Died(NotNow):
     """The runtime went away while it worked on this very model."""
 

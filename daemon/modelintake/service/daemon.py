@@ -1,7 +1,6 @@
 """The daemon's loop: watchers hand deliveries in, and between them the runtimes are kept in step."""
 
 import errno
-import os
 import queue
 import signal
 import threading
@@ -15,10 +14,12 @@ from modelintake.core import wording
 from modelintake.core.errors import Damaged, Failure, PolicyError, Stopping, UsageError
 from modelintake.core.results import Lingering
 from modelintake.policy.facts import fingerprint
+from modelintake.service import uploader
 from modelintake.service.reporter import Reporter, Watcher
-from modelintake.system import control, locks, pulse, systemd
+from modelintake.system import control, locks, patience, pulse, systemd
 
 _TICK_SECONDS = 5.0
+_GLANCE_SECONDS = 1.0  # a runtime that is slower to answer is left to the uploader
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2.0, 60.0
 
 
@@ -32,6 +33,7 @@ class Daemon:
         self._next_register, self._retry = 0.0, _FIRST_RETRY_SECONDS
         self._faults: dict[str, str] = {}
         self._lingering: list[Lingering] = []
+        self._pending = self._uploaded = False
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -48,8 +50,8 @@ class Daemon:
                 time.sleep(0.05)
             else:
                 raise UsageError(f"A daemon is running on {self.reporter.root.config} already.")
-            with suppress(OSError):
-                path.write_text(str(os.getpid()))
+            control.publish_pid(self.reporter.root)
+            stack.enter_context(patience.in_process(patience.Patience({}, self._say_waiting)))
             with suppress(PolicyError):  # a command may have acted on a newer file before there was a daemon
                 self.reporter.box.load_policy()
             control.publish_policy(self.reporter.root, fingerprint(self.reporter.policy))
@@ -63,6 +65,11 @@ class Daemon:
 
     def serve(self) -> None:
         with ExitStack() as stack:
+            stack.enter_context(patience.in_process(patience.current()._replace(glance=_GLANCE_SECONDS)))
+            second = uploader.Uploader(self.reporter.box, self.log, self._after_uploads)
+            self.reporter.box.uploader = second.ask
+            second.start()
+            stack.callback(second.stop)
             for watcher in self._watchers:
                 watcher.start(self._wake)
                 stack.callback(watcher.stop)
@@ -97,11 +104,15 @@ class Daemon:
         reporter, box, now = self.reporter, self.reporter.box, time.monotonic()
         seen = (reporter.store.ledger.chain.last().hash, reporter.policy)
         changed = seen != self._seen
-        if changed or now >= self._next_register:
-            was_pending, lingering = box.pending, box.register()
+        due = changed or now >= self._next_register
+        if due:
+            box.register()
             self._retry = _FIRST_RETRY_SECONDS if changed else min(2 * self._retry, _LAST_RETRY_SECONDS)
             self._next_register = time.monotonic() + (self._retry if box.pending else _LAST_RETRY_SECONDS)
-            if was_pending and not box.pending:
+        if due or self._uploaded:
+            ledger, self._uploaded = reporter.store.ledger, False
+            was_pending, self._pending, lingering = self._pending, bool(ledger.pending()), ledger.lingering()
+            if was_pending and not self._pending:
                 self.log.info("Every runtime has caught up", kind="registered")
             for item in lingering:
                 if item not in self._lingering:
@@ -112,7 +123,7 @@ class Daemon:
                 if lingering
                 else "A runtime is behind"
             )
-            reporter.wait("runtimes", f"{behind}: modelintake status" if box.pending else None)
+            reporter.wait("runtimes", f"{behind}: modelintake status" if self._pending else None)
             reporter.refresh()
             control.write_metrics(reporter.root, metrics.as_text(reporter.store.ledger))
         self._seen = seen
@@ -156,6 +167,13 @@ class Daemon:
             control.write_reloaded(self.reporter.root, control.Reloaded(began, tuple(problems)))
             self._wake()
 
+    def _after_uploads(self) -> None:
+        self._uploaded = True
+        self._wake()
+
+    def _say_waiting(self, what: str) -> None:
+        self.log.info(f"Waiting {what}", kind="waiting")
+
     def _wake(self) -> None:
         self._wakes.put(None)
 
@@ -170,6 +188,8 @@ def _feed_watchdog() -> None:
 
     def ping() -> None:
         nonlocal last
+        if threading.current_thread().name == uploader.THREAD:
+            return
         if interval and time.monotonic() - last > interval / 10:
             last = time.monotonic()
             systemd.notify(WATCHDOG=1)

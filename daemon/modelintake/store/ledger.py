@@ -393,6 +393,13 @@ class Ledger:
             "INSERT OR REPLACE INTO registrations VALUES (?, ?, ?, ?)", *key, records.dump(registration, old)
         )
 
+    def add_registration(self, registration: Registration) -> None:
+        """Unless the name has one with that runtime already."""
+        key = (registration.runtime, registration.target, registration.name)
+        self.db.run(
+            "INSERT OR IGNORE INTO registrations VALUES (?, ?, ?, ?)", *key, records.dump(registration)
+        )
+
     def drop_registration(self, registration: Registration) -> None:
         key = (registration.runtime, registration.target, registration.name)
         self.db.run("DELETE FROM registrations WHERE runtime = ? AND target = ? AND name = ?", *key)

@@ -6,9 +6,10 @@ the files and the ledger in agreement.
 """
 
 import errno
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +24,7 @@ from modelintake.system.files import keep_reserve, remove_tree, rename_durably, 
 from modelintake.system.root import Root
 
 _RESERVE_BYTES = 4 * limits.MIB
+_CLEARING = "another modelintake process to clear up in staging"
 
 
 def lay_out(root: Root) -> None:
@@ -72,8 +74,9 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.ledger.close()
 
-    def lock(self, name: str, waiting: Callable[[], None] | None = None) -> AbstractContextManager[None]:
-        return locks.hold(self.root.private / f"{name}.lock", waiting)
+    def lock(self, name: str, what: str) -> AbstractContextManager[None]:
+        """A wait for it is said to be for `what`."""
+        return locks.hold(self.root.private / f"{name}.lock", what)
 
     @contextmanager
     def workspace(self) -> Iterator[Path]:
@@ -81,7 +84,7 @@ class Store:
         self._clear_staging()
         self.keep_reserve()
         with ExitStack() as stack:
-            with self.lock("staging"):
+            with self.lock("staging", _CLEARING):
                 folder = Path(tempfile.mkdtemp(prefix="intake-", dir=self.root.staging))
                 stack.enter_context(locks.attempt(folder))
             stack.callback(remove_tree, folder)
@@ -90,7 +93,7 @@ class Store:
     @contextmanager
     def commit_lock(self) -> Iterator[None]:
         """Held for a decision and its transaction, never for a copy."""
-        with self.lock("commit"):
+        with self.lock("commit", "another modelintake process to finish recording a decision"):
             try:
                 yield
             finally:
@@ -120,16 +123,6 @@ class Store:
         with self.change():
             self.note(kind, **fields)
 
-    def record_surely(self, kind: str, **fields: Any) -> None:
-        """Like `record`, and on a full disk it draws on the reserve."""
-        try:
-            self.record(kind, **fields)
-        except OSError as error:
-            if error.errno != errno.ENOSPC:
-                raise
-            with self.on_reserve():
-                self.record(kind, **fields)
-
     def add_strays(self, strays: Iterable[tuple[str, str]]) -> None:
         with self.ledger.db.transaction():
             for area, name in strays:
@@ -138,7 +131,7 @@ class Store:
     def recover(self) -> None:
         """Clear up after a crash. Safe at any time: it leaves a running intake's staging alone."""
         self._clear_staging()
-        with self.commit_lock():
+        with self.room_to_record(), self.commit_lock():
             pass
 
     def spend_reserve(self) -> None:
@@ -147,20 +140,30 @@ class Store:
 
     @contextmanager
     def on_reserve(self) -> Iterator[None]:
-        """The room that was put by is free in this block, and what is left of it is put by again."""
-        self.spend_reserve()
+        """The room that was put by is free in this block, and is put by again after it."""
         try:
-            yield
+            with locks.attempt(self.root.private / "reserve.lock"):
+                self.spend_reserve()
+                yield
         finally:
             self.keep_reserve()
 
+    def is_full(self) -> bool:
+        return shutil.disk_usage(self.root.private).free < _RESERVE_BYTES // 4
+
+    def room_to_record(self) -> AbstractContextManager[None]:
+        """`on_reserve` if the disk is full."""
+        return self.on_reserve() if self.is_full() else nullcontext()
+
     def keep_reserve(self) -> None:
-        """Put room by. Where the disk is nearly full it takes only part of what is free."""
-        keep_reserve(self.root.reserve, _RESERVE_BYTES)
+        """Put room by, unless somebody is drawing on it."""
+        with suppress(OSError), locks.attempt(self.root.private / "reserve.lock") as idle:
+            if idle:
+                keep_reserve(self.root.reserve, _RESERVE_BYTES)
 
     def _clear_staging(self) -> None:
         """A workspace that nobody has locked belongs to an intake that died."""
-        with self.lock("staging"):
+        with self.lock("staging", _CLEARING):
             for leftover in self.root.staging.iterdir():
                 with suppress(FileNotFoundError), locks.attempt(leftover) as abandoned:
                     if abandoned:

@@ -61,14 +61,24 @@ def rename_durably(old: Path, new: Path) -> None:
 
 
 def keep_reserve(path: Path, size: int) -> None:
-    """Hold room in a file that is deleted when the disk is full. It takes at most half of what is free."""
+    """Hold room in a file that is deleted when the disk is full. It takes what is free, up to `size`."""
     with suppress(OSError):
         held = path.stat().st_size if path.exists() else 0
         if held < size:
             with path.open("ab") as file:
-                os.posix_fallocate(
-                    file.fileno(), 0, min(size, held + shutil.disk_usage(path.parent).free // 2)
-                )
+                free = shutil.disk_usage(path.parent).free
+                # The file system needs a little of it for its own records, and how much is not known.
+                for spare in (0, 16 * limits.KIB, free // 2):
+                    with suppress(OSError):
+                        os.posix_fallocate(file.fileno(), 0, min(size, held + free - spare))
+                        break
+
+
+def draw_on_reserve(path: Path, size: int) -> None:
+    """Free a little of the reserve, and leave enough to record a removal."""
+    with suppress(OSError):
+        if (left := path.stat().st_size - size) >= limits.MIB:
+            os.truncate(path, left)
 
 
 def remove_tree(folder: Path) -> None:

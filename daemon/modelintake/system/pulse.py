@@ -12,5 +12,5 @@ stop = threading.Event()
 def beat() -> None:
     if stop.is_set():
         raise Stopping
-    for listener in listeners:
+    for listener in tuple(listeners):  # another thread may change the list
         listener()

@@ -1,6 +1,7 @@
 """Recording each change of trust, and taking out what it no longer allows."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -33,11 +34,11 @@ def enforce(store: Store) -> list[Withdrawal]:
     The runtimes are not told here.
     """
     ledger = store.ledger
-    with store.commit_lock():
+    with ExitStack() as stack, store.commit_lock():
         since = ledger.chain.last().seq
         trust_store, changes = trust_log.checked(ledger)
         if any(change.revoked or change.denied for change in changes):
-            store.spend_reserve()
+            stack.enter_context(store.on_reserve())
         for number, change in enumerate(changes, 1):
             _enforce(store, change, trust_store.trust_without(changes[number:]))
     store.keep_reserve()

@@ -44,14 +44,14 @@ def overview(root: Root) -> Overview:
     try:
         ledger = Ledger(root)
     except Damaged as error:
-        running = root.private.is_dir() and control.daemon_pid(root) is not None
+        running = root.private.is_dir() and control.daemon_runs(root)
         return Overview(running, [], {}, 0, shutil.disk_usage(root.state).free, [], [str(error)])
     with closing(ledger):
         return _overview(root, ledger)
 
 
 def _overview(root: Root, ledger: Ledger) -> Overview:
-    running, status = control.daemon_pid(root) is not None, control.read_status(root)
+    running, status = control.daemon_runs(root), control.read_status(root)
     try:
         policy = load_policy(root.policy)
         warnings = _unread(root, policy)

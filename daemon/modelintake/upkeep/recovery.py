@@ -152,7 +152,8 @@ def _identity(folder: Path) -> object:
 def read(store: Store, plan: Plan, place: Path) -> Iterator[bytes]:
     """Record the event, then give each file's bytes, with an empty piece after each file."""
     detail = {"name": plan.name, "folder": text.printable(str(place)), "files": len(plan.paths)}
-    store.record_surely("recover", intake=plan.id, detail=detail)
+    with store.room_to_record():
+        store.record("recover", intake=plan.id, detail=detail)
     for file in plan.kept:
         with suppress(OSError), store.blobs.path(file.area, file.sha256).open("rb") as stored:
             for piece in file.pieces:  # so that no chunk spans two

@@ -23,7 +23,6 @@ def remove(store: Store, name: str, reason: str | None) -> Withdrawal:
         )
         if not (record and (binding or rows)):
             raise UsageError(f"No model is installed as {name}. `modelintake list` shows the names.")
-        store.spend_reserve()
         if binding:
             with store.change():
                 ownership.uninstall(store, binding)
@@ -47,7 +46,6 @@ def purge(store: Store, numbers: Sequence[int], reason: str | None) -> list[Resu
                     "To uninstall a model, use `modelintake remove NAME`."
                 )
             records.append(record)
-        store.spend_reserve()
         with store.change():
             for record in records:
                 ownership.forget_files(store, record.id, QUARANTINE)

@@ -39,7 +39,7 @@ class Service(Protocol):
     def store(self) -> Store: ...
     def policy(self) -> Policy: ...
     def catch_up(self) -> list[Withdrawal]: ...
-    def register(self) -> list[Lingering]: ...
+    def register(self, *, uploads: bool = True) -> list[Lingering]: ...
 
 
 class Delegate(Protocol):
@@ -199,7 +199,9 @@ class TrustChanges:
             # Read back, because the daemon may have been first.
             withdrawn = enforce.withdrawn_since(ledger, start)
             lingering = (
-                box.register() if not told and (withdrawn or ledger.lingering()) else ledger.lingering()
+                box.register(uploads=False)
+                if not told and (withdrawn or ledger.lingering())
+                else ledger.lingering()
             )
             denied = [line.removeprefix("denied ") for line in changes if line.startswith("denied ")]
             return TrustOutcome((), tuple(withdrawn), tuple(lingering), tuple(_reach(ledger, denied)))

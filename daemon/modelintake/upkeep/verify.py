@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from modelintake.core import limits, text
-from modelintake.core.errors import UsageError
+from modelintake.core.errors import Failure, UsageError
 from modelintake.core.model import Use, digest_of
 from modelintake.core.results import HEAD, Model, Problem, Progress
 from modelintake.store import ownership
@@ -93,12 +93,22 @@ def _check_model(store: Store, tree: str, hasher: _Hasher) -> list[Problem]:
         if (model := ledger.model(tree)) is None:
             return []
         faults = list(_faults(store, model, hasher))
+        problems = [Problem(model.name, text.printable(fault), _DELIVER_AGAIN) for fault in faults]
         if bool(faults) != ledger.is_damaged(tree):
-            with store.change():
-                ownership.set_damaged(store, tree, bool(faults))
-                detail = {"name": model.name, "digest": model.digest, "faults": text.some(faults)}
-                store.note("damaged" if faults else "sound", detail=detail)
-    return [Problem(model.name, text.printable(fault), _DELIVER_AGAIN) for fault in faults]
+            try:
+                with store.room_to_record(), store.change():
+                    ownership.set_damaged(store, tree, bool(faults))
+                    detail = {"name": model.name, "digest": model.digest, "faults": text.some(faults)}
+                    store.note("damaged" if faults else "sound", detail=detail)
+            except (OSError, Failure) as error:
+                problems.append(unrecorded(f"that {model.name} is {'damaged' if faults else 'sound'}", error))
+    return problems
+
+
+def unrecorded(what: str, error: Exception) -> Problem:
+    cause = error.strerror if isinstance(error, OSError) else error
+    fix = "Check the disk and free some room on it, then run `modelintake verify` again."
+    return Problem("the ledger", text.printable(f"it could not record {what}: {cause}"), fix)
 
 
 def _faults(store: Store, model: Model, hasher: _Hasher) -> Iterator[str]:
