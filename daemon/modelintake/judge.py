@@ -112,7 +112,7 @@ class Examiner:
         except ChildOutOfMemory:
             most = text.size(limits.PARSER_MEMORY_BYTES)
             findings.append(finding("over-limit", f"reading this model takes more than {most} of memory"))
-        refusals = (item for template in inspection.templates for item in template.refusals)
+        refusals = (item for template in inspection.templates for item in template.refusals + template.holds)
         if any(
             item.code not in CODES
             for item in (*inspection.findings, *refusals, *vouching.findings, *findings)

@@ -26,7 +26,10 @@ def look(path):
 
 
 def everything(inspection):
-    return [*inspection.findings, *(item for template in inspection.templates for item in template.refusals)]
+    return [
+        *inspection.findings,
+        *(item for template in inspection.templates for item in template.refusals + template.holds),
+    ]
 
 
 def problems(path):

@@ -139,6 +139,16 @@ _HOLDS: _Table = {
         "The weights hold NaN, or a file ends in a long run of zeros.",
         "Download the file again, unless you know that its publisher ships it so.",
     ),
+    "template-trigger": (
+        "A chat template adds text only when the conversation, a tool or the date meets some test, or it "
+        "cannot be searched for such a test.",
+        "Read it with `modelintake review ID --full`. If it is harmless, add its SHA-256 to "
+        "`allowed_templates` in the policy, then run `modelintake retry ID`.",
+    ),
+    "tokenizer-tampered": (
+        "The tokenizer rewrites words, or the vocabulary, merges and ids inside one file disagree.",
+        "Fetch the model again from its publisher. `modelintake diff` shows how the two differ.",
+    ),
     "missing-companion": (
         "The weights have no config, or the config has no tokenizer.",
         "Bring the model's whole folder.",

@@ -40,6 +40,14 @@ PICKLE_OPCODES = 1_000_000  # pickle opcodes in a row at the start of a text fil
 TEMPLATE_BYTES = 1 * MIB  # one chat template
 TEMPLATES = 256  # chat templates in one model
 TEMPLATE_REPEAT = 100_000  # a literal range or repetition in a template
+TEMPLATE_STEPS = (
+    2_000_000  # loop turns, calls and runs of 16 characters in the search of one template for triggers
+)
+TEMPLATE_RENDERS = 4_000  # times that one template is rendered in that search
+TEMPLATE_PROBES = (
+    100  # strings that a template looks for and that are tried singly; the rest are tried together
+)
+TOKENS_AT_ONCE = 300_000  # tokens in memory while merges are checked; a larger vocabulary takes more passes
 ZERO_TAIL_BYTES = 1 * MIB  # zeros at the end of a weight file that mark a stopped download
 
 ## Evidence

@@ -10,6 +10,7 @@ from msgspec import Struct
 from modelintake.core.findings import Finding
 
 Format = Literal["safetensors", "gguf"]
+Language = Literal["jinja", "go"]  # of a chat template
 # How a file's part in its model differs from what release a3dfdd8 made of the same delivery: that release did
 # not install an "added" file, and did install a "dropped" one. Either changes the digest.
 Change = Literal["added", "dropped"]
@@ -103,6 +104,7 @@ class Template(Struct, frozen=True):
     file: str
     sha256: str
     refusals: tuple[Finding, ...] = ()  # they count unless the policy allows this hash
+    holds: tuple[Finding, ...] = ()  # and so do these
 
 
 class Inspection(Struct, frozen=True):

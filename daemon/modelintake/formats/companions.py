@@ -7,7 +7,8 @@ from typing import Any
 from modelintake.core import filenames, limits
 from modelintake.core.errors import Refusal
 from modelintake.core.kinds import Kind
-from modelintake.formats import bad_downloads, jsonfile, ollama, pickles, remote_code
+from modelintake.core.model import OLLAMA_TEMPLATE
+from modelintake.formats import bad_downloads, jsonfile, ollama, pickles, remote_code, tokenizers
 from modelintake.formats.contents import Contents
 
 _TRAINING_RECORD = re.compile(r"(?:.*_)?(?:results|metrics|predictions|trainer_state)\.json")
@@ -59,11 +60,16 @@ def _check_kind(contents: Contents, path: str, head: bytes, size: int) -> Kind:
 
 def _read(contents: Contents, path: str, name: str) -> Any:
     if path in filenames.OLLAMA_LAYERS:
-        ollama.check(path, contents.read(path, limits.TEMPLATE_BYTES), contents.report(path))
+        ollama.check(path, data := contents.read(path, limits.TEMPLATE_BYTES), contents.report(path))
+        if path == OLLAMA_TEMPLATE:
+            contents.check_template(path, "Ollama's template", data, "go")
         return None
     if name.endswith(".json"):
-        parse = jsonfile.parse_tokenizer if filenames.is_fast_tokenizer_name(name) else jsonfile.parse
-        return parse(contents.read(path, limits.JSON_BYTES), contents.report(path))
+        data, report = contents.read(path, limits.JSON_BYTES), contents.report(path)
+        if not filenames.is_fast_tokenizer_name(name):
+            return jsonfile.parse(data, report)
+        tokenizers.check_json(data, document := jsonfile.parse_tokenizer(data, report), report)
+        return document
     data = contents.read(path, limits.TEXT_BYTES)
     bad_downloads.check_tail(data)
     if bad_downloads.WEB_PAGE.match(data):

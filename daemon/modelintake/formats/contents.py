@@ -8,7 +8,7 @@ from typing import BinaryIO
 from modelintake.core import filenames, kinds, limits
 from modelintake.core.errors import Refusal
 from modelintake.core.findings import Finding, tidy
-from modelintake.core.model import Edition, Format, Role, Staged, Template, Use
+from modelintake.core.model import Edition, Format, Language, Role, Staged, Template, Use
 from modelintake.formats import templates
 from modelintake.formats.layout import over_limit
 from modelintake.formats.report import Report
@@ -74,13 +74,21 @@ class Contents:
         path = posixpath.normpath(posixpath.join(posixpath.dirname(beside), value))
         return self.uses.get(path) in (Use.WEIGHTS, Use.COMPANION) or path in self.folders
 
-    def check_template(self, path: str, label: str, source: bytes) -> None:
+    def check_template(self, path: str, label: str, source: bytes, language: Language = "jinja") -> None:
         key = path, hashlib.sha256(source).digest()
         if key in self._checked_templates:
             return
         if len(self._checked_templates) >= limits.TEMPLATES:
             raise Refusal("over-limit", f"The model has more than {limits.TEMPLATES:,} chat templates.")
-        self._checked_templates[key] = templates.check(source, path, label, self.report(path))
+        if language == "go":
+            template = Template(path, key[1].hex())
+        else:
+            template = templates.check(source, path, label, self.report(path))
+        if not template.refusals:  # what reaches for Python is never rendered
+            from modelintake.formats import triggers
+
+            template = triggers.check(template, source.decode(), language, label)
+        self._checked_templates[key] = template
 
     @property
     def templates(self) -> tuple[Template, ...]:

@@ -17,7 +17,7 @@ from modelintake.policy.facts import Facts, History, Release, Serial, Waiver
 from modelintake.policy.schema import Policy
 from modelintake.policy.vouching import Evidence
 
-BY_NUMBER = re.compile(r"\b(approve|retry|purge|show) ID\b")
+BY_NUMBER = re.compile(r"\b(approve|retry|review|try|purge|show) ID\b")
 _REFUSAL_FIRST = "Deal with the refusal first."
 
 

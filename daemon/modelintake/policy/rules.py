@@ -21,14 +21,14 @@ _EVIDENCE = {
 
 def templates(facts: Facts, policy: Policy) -> Iterator[Finding]:
     for template in facts.inspection.templates:
-        if not template.refusals:
+        if not (template.refusals or template.holds):
             continue
         if template.sha256 in policy.allowed_templates:
             yield finding(
                 "template-allowed", f"the policy allows template {template.sha256}", file=template.file
             )
         else:
-            yield from template.refusals
+            yield from template.refusals + template.holds
 
 
 def other_files(facts: Facts, policy: Policy) -> Iterator[Finding]:

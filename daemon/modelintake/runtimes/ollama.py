@@ -115,7 +115,7 @@ class Ollama:
             with suppress(NotNow):  # `tidy` gets it later
                 self._delete(draft)
         if (
-            whole.inspection.templates
+            any(template.file != OLLAMA_TEMPLATE for template in whole.inspection.templates)
             and shown.template == _BARE_TEMPLATE
             and "RENDERER " not in shown.modelfile
         ):

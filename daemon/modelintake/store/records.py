@@ -134,6 +134,7 @@ class StoredTemplate(Struct):
     file: str
     sha256: str
     refusals: tuple[StoredFinding, ...] = ()
+    holds: tuple[StoredFinding, ...] = ()
 
 
 class StoredInspection(Struct):

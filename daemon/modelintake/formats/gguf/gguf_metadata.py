@@ -3,8 +3,9 @@
 from typing import Literal, NamedTuple
 
 from modelintake.core import text
-from modelintake.formats import gguf, jsonfile, remote_code
+from modelintake.formats import gguf, jsonfile, remote_code, tokenizers
 from modelintake.formats.contents import Contents
+from modelintake.formats.gguf import vocabulary
 from modelintake.formats.report import Report, quote
 
 GgufKind = Literal["model", "adapter", "projector", "imatrix"]
@@ -41,8 +42,12 @@ def check(contents: Contents, path: str, header: gguf.GgufHeader) -> Summary:
                 report.add("malformed", f"The template {quote(key)} is not a string.")
         elif key == _TOKENIZER_JSON and isinstance(value, bytes) and value:
             with report.catching():
-                remote_code.check(contents, path, jsonfile.parse_tokenizer(value, report), f"`{key}`")
+                document = jsonfile.parse_tokenizer(value, report)
+                remote_code.check(contents, path, document, f"`{key}`")
+                tokenizers.check_json(value, document, report)
     _check_vocabulary(header, report)
+    if not report.refusals:
+        tokenizers.check_tables(vocabulary.tables(header), report)
     names = [tensor.name for tensor in header.layout.tensors]
     licenses = [header.text("general.license"), header.text("general.license.name")]
     return Summary(

@@ -42,6 +42,11 @@ class _Generation(Extension):
 _JINJA = Environment(extensions=[loopcontrols, _Generation])
 
 
+def parse(source: str) -> nodes.Template:
+    """The tree as the loaders read it, with their treatment of white space. Raises TemplateSyntaxError."""
+    return _JINJA.overlay(trim_blocks=True, lstrip_blocks=True).parse(source)
+
+
 def check(source: bytes, file: str, label: str, report: Report) -> Template:
     """The refusals go into the template's record, since the policy may allow it. The notes are reported."""
     sha256 = hashlib.sha256(source).hexdigest()
