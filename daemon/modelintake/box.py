@@ -26,6 +26,7 @@ from modelintake.system.privilege import as_service_user, become_service_user, r
 from modelintake.system.root import Root
 
 if TYPE_CHECKING:  # each command imports only what it uses
+    from modelintake.core.comparison import Side
     from modelintake.intake import Intake
     from modelintake.upkeep.lookup import Details
     from modelintake.upkeep.overview import Overview
@@ -177,6 +178,12 @@ class Box:
         from modelintake.upkeep.lookup import details
 
         return details(self._caught_up(), which)
+
+    def side(self, which: str) -> "Side":
+        """An installed model or an intake, for comparing."""
+        from modelintake.upkeep.sides import kept_side
+
+        return kept_side(self._caught_up(), which)
 
     def metrics(self) -> bytes:
         from modelintake.audit.metrics import as_text

@@ -18,6 +18,7 @@ _SECTIONS = {
         "show": "Show one intake or model in full.",
         "import": "Take in a folder or a file now.",
         "check": "Give the verdict that `import` would, and keep nothing.",
+        "diff": "Say how two models differ, and whether a quantisation is faithful.",
         "approve": "Accept a held model.",
         "retry": "Judge a held or quarantined model again.",
         "remove": "Uninstall a model.",

@@ -1,23 +1,54 @@
 """Compares two models part by part. Runs in the confined child."""
 
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
-from modelintake.core.comparison import CompareRequest, Comparison, Difference, Side
-from modelintake.system.files import sha256_of
+from msgspec.structs import replace
 
-
-def _hashes(side: Side) -> dict[str, str]:
-    return {file.path: file.sha256 or sha256_of(Path(file.location)) for file in side.files}
+from modelintake.compare.files import compare_files
+from modelintake.compare.opened import Account, OpenModel
+from modelintake.compare.settings import compare_settings
+from modelintake.compare.templates import compare_templates
+from modelintake.compare.tokenizers import compare_tokenizers
+from modelintake.compare.weights.verdict import compare_weights
+from modelintake.core import limits, text
+from modelintake.core.comparison import Aspect, CompareRequest, Comparison, Difference
 
 
 def compare_models(request: CompareRequest) -> Comparison:
-    a, b = _hashes(request.a), _hashes(request.b)
-    changed = sorted(path for path in a.keys() | b.keys() if a.get(path) != b.get(path))
-    heavy = [path for path in changed if path.endswith((".gguf", ".safetensors"))]
+    a, b, account = OpenModel("A", request.a), OpenModel("B", request.b), Account()
+    outcome = compare_weights(a, b, account) if request.weights else None
+    for part in (compare_templates, compare_tokenizers, compare_settings, compare_files):
+        part(a, b, account)
     return Comparison(
         a=request.a.name,
         b=request.b.name,
-        weights=("cannot-tell" if heavy else "identical") if request.weights else None,
-        differences=tuple(Difference("files", p, "The file differs.") for p in changed if p not in heavy),
-        unchecked=tuple(Difference("weights", path, "The file's bytes differ.") for path in heavy),
+        weights=outcome.verdict if outcome else None,
+        summary=_line(outcome.summary) if outcome else "",
+        original=outcome.original if outcome else "A",
+        differences=tuple(_bounded(account.differences)),
+        unchecked=tuple(_bounded(account.unchecked)),
+        notes=tuple(map(_line, account.notes)),
+        cannot_see=tuple(account.cannot_see),
     )
+
+
+def _line(words: str) -> str:
+    return text.shorten(text.printable(words[: limits.MESSAGE_CHARS + 1]), limits.MESSAGE_CHARS)
+
+
+def _whole(pieces: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(piece.encode(errors="backslashreplace").decode() for piece in pieces)
+
+
+def _bounded(items: Iterable[Difference]) -> Iterator[Difference]:
+    """No part can crowd out another, and each `where` and `message` is one line of plain text."""
+    counts = Counter[Aspect]()
+    for item in items:
+        counts[item.part] += 1
+        if counts[item.part] <= limits.DIFF_ITEMS:
+            pieces = {"added": _whole(item.added), "removed": _whole(item.removed)}
+            yield replace(item, where=_line(item.where), message=_line(item.message), **pieces)
+    for part, count in counts.items():
+        if count > limits.DIFF_ITEMS:
+            yield Difference(part, "and more", f"{count - limits.DIFF_ITEMS:,} more are not listed.")

@@ -21,7 +21,7 @@ LICENCE = "licence"  # in the part `files`
 
 class SideFile(Struct, frozen=True):
     path: str  # its name inside the model
-    location: str  # where its bytes are on this machine
+    location: str | int  # where its bytes are on this machine: a path, or an open descriptor
     sha256: str | None = None  # if it is known without reading the file
 
 
@@ -30,6 +30,8 @@ class Side(Struct, frozen=True):
 
     name: str
     files: tuple[SideFile, ...]
+    code: tuple[SideFile, ...] | None = None  # None for a model from the box, which keeps none
+    left_out: tuple[str, ...] = ()  # the paths of its other files
 
     @classmethod
     def installed(cls, model: Model) -> "Side":
@@ -44,7 +46,7 @@ class Side(Struct, frozen=True):
 
 
 class Difference(Struct, frozen=True, omit_defaults=True):
-    """Text in it is as the model has it, so it goes through `printable` before it is shown."""
+    """`where` and `message` are escaped. `added` and `removed` are as the model has them."""
 
     part: Aspect
     where: str  # a tensor, a template's name, a token's id, a setting or a file
@@ -54,11 +56,18 @@ class Difference(Struct, frozen=True, omit_defaults=True):
     removed: tuple[str, ...] = ()  # and that only A has
 
 
+class WeightsOutcome(Struct, frozen=True):
+    verdict: WeightsVerdict
+    summary: str
+    original: str = "A"
+
+
 class Comparison(Struct, frozen=True, kw_only=True):
     a: str
     b: str
     weights: WeightsVerdict | None  # None where the caller skipped them
     summary: str = ""  # the evidence for that verdict, in a sentence
+    original: str = "A"  # or "B", where the weights of A were found to be a rounding of those of B
     differences: tuple[Difference, ...] = ()
     unchecked: tuple[Difference, ...] = ()  # what could not be compared, and why
     notes: tuple[str, ...] = ()  # what differs as a conversion makes it differ

@@ -64,6 +64,12 @@ TRUST_BYTES = 64 * MIB  # the trust store, or one trust update
 HUB_TRIES = 4  # requests to the Hub in a row that may fail and bring nothing
 HUB_WAIT_SECONDS = 330  # the longest wait for the Hub's rate limit, whose window is five minutes
 
+## Comparing models
+DIFF_ITEMS = 2_000  # differences that are listed for one part of a model; the rest are counted
+DIFF_TOKENS = 50  # tokens or merges that are named for one table; the rest are counted
+DIFF_ROWS = 100  # changed rows that are named for one tensor; the rest are counted
+DIFF_TAGS = 4_000  # tags in the changed part of a template, above which that part is shown whole
+
 ## The box
 POLICY_BYTES = 1 * MIB  # the policy file
 MODEL_NAME_CHARS = 80  # each of a name's namespace, model and variant

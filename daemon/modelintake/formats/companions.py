@@ -105,10 +105,13 @@ def _tiktoken(data: bytes) -> None:
 
 def _sentencepiece(data: bytes) -> None:
     try:
-        for number, wire, start, end in _fields(data, 0, len(data)):
+        for number, wire, start, end in protobuf_fields(data, 0, len(data)):
             if wire != _BYTES or not 1 <= number <= 5:
                 raise ValueError
-            if number == 1 and not {field[:2] for field in _fields(data, start, end)} <= _PIECE_FIELDS:
+            if (
+                number == 1
+                and not {field[:2] for field in protobuf_fields(data, start, end)} <= _PIECE_FIELDS
+            ):
                 raise ValueError
     except IndexError:
         raise Refusal("incomplete", "The SentencePiece model is cut short.") from None
@@ -116,7 +119,7 @@ def _sentencepiece(data: bytes) -> None:
         raise Refusal("malformed", "It is neither a SentencePiece model nor a tiktoken list.") from None
 
 
-def _fields(data: bytes, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+def protobuf_fields(data: bytes, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
     """Each field of a protobuf message: its number, its wire type, and where its value starts and ends."""
     while position < end:
         tag, start = _varint(data, position)

@@ -51,7 +51,7 @@ def check(contents: Contents, path: str, header: gguf.GgufHeader) -> Summary:
     names = [tensor.name for tensor in header.layout.tensors]
     licenses = [header.text("general.license"), header.text("general.license.name")]
     return Summary(
-        _kind(header, names),
+        kind_of(header, names),
         names,
         _split(header, report),
         header.text("general.architecture"),
@@ -61,7 +61,7 @@ def check(contents: Contents, path: str, header: gguf.GgufHeader) -> Summary:
     )
 
 
-def _kind(header: gguf.GgufHeader, tensors: list[str]) -> GgufKind:
+def kind_of(header: gguf.GgufHeader, tensors: list[str]) -> GgufKind:
     stated = header.text("general.type")
     if stated == "imatrix":
         return "imatrix"

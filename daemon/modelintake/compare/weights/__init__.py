@@ -1,0 +1,1 @@
+"""Whether one model's weights are another's, rounded. `verdict.py` is the way in."""
