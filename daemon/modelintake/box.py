@@ -248,6 +248,28 @@ class Box:
             if item.name.lower() == name.lower() or done.result.digest in item.digests
         ]
 
+    def rename(self, old: str, new: str, reason: str | None = None) -> tuple[Result, list[Lingering]]:
+        """The model as it now stands, and where it may still be served under the old name."""
+        from modelintake.upkeep.naming import rename
+
+        return self._named(rename(self.store, self.policy(), old, new, reason), gone=old)
+
+    def alias(self, name: str, alias: str, reason: str | None = None) -> tuple[Result, list[Lingering]]:
+        from modelintake.upkeep.naming import add_alias
+
+        return self._named(add_alias(self.store, self.policy(), name, alias, reason))
+
+    def unalias(self, name: str, alias: str, reason: str | None = None) -> tuple[Result, list[Lingering]]:
+        """Needs no policy and no trust store."""
+        from modelintake.upkeep.naming import remove_alias
+
+        return self._named(remove_alias(self._caught_up(), name, alias, reason), gone=alias)
+
+    def _named(self, intake: int, gone: str = "") -> tuple[Result, list[Lingering]]:
+        lingering = [item for item in self.register() if item.name.lower() == gone.lower()]
+        self.store.keep_reserve()
+        return self.details(str(intake)).result, lingering
+
     def purge(self, numbers: Sequence[int], reason: str | None) -> tuple[list[Result], int]:
         """The intakes, and the bytes that are left in the quarantine."""
         from modelintake.upkeep.removal import purge

@@ -15,10 +15,10 @@ from modelintake.core.model import Source
 from modelintake.core.results import Model, Progress, Result
 from modelintake.delivery.find import Found
 from modelintake.policy.decide import Decision, decide
-from modelintake.policy.facts import Facts, History
+from modelintake.policy.facts import Facts, History, NameUse
 from modelintake.policy.load import load_policy
 from modelintake.policy.schema import Policy
-from modelintake.runtimes.reconcile import rivals, strangers
+from modelintake.runtimes.reconcile import foreign_names, rivals, strangers
 from modelintake.source.tree import Tree
 from modelintake.store import trust_log
 from modelintake.store.ledger import Ledger, was_used
@@ -77,6 +77,7 @@ class Forecast:
             with closing(Ledger(root)) as ledger:
                 history, installed = ledger.history(facts), [*ledger.installed(), *installed]
                 clashes = strangers(root, policy, ledger, model)
+                history = replace(history, names=history.names + foreign_names(root, policy, ledger, model))
         clashes += rivals(root, policy, installed, model)
         for other, earlier in self._accepted.values():
             history = replace(
@@ -85,6 +86,10 @@ class Forecast:
                     *history.serials,
                     *(one for one in earlier.serials if _is_about(facts, one.package)),
                 ),
+            )
+            uses = [NameUse(alias.name, other.name, "claimed") for alias in earlier.result.aliases]
+            history = replace(
+                history, names=(*history.names, *uses, NameUse(other.name, other.name, "model"))
             )
             if other.digest == facts.digest:
                 history = replace(history, installed_as=(*history.installed_as, other.name))

@@ -20,7 +20,7 @@ from modelintake.delivery.find import Candidate, Found, find
 from modelintake.policy.decide import Decision, decide
 from modelintake.policy.facts import Facts, Waiver, fingerprint
 from modelintake.policy.schema import Policy, TrialPolicy
-from modelintake.runtimes.reconcile import rivals, strangers
+from modelintake.runtimes.reconcile import foreign_names, rivals, strangers
 from modelintake.source.tree import Tree
 from modelintake.staging.copy import Copy
 from modelintake.store import deliveries, trust_log
@@ -165,12 +165,14 @@ class Intake:
             clashes = [*foreign, *_removed_since(ledger, facts, why.since)]
             clashes += rivals(store.root, policy, ledger.installed(), in_runtimes) if in_runtimes else []
             history = ledger.history(facts)
+            history = replace(history, names=(*history.names, *in_use))
             return decide(facts, policy, self.trust(), history, trial=trial, clashes=clashes, waiver=waiver)
 
         # No loader opens a model that does not already meet the policy or have an approval.
         policy = self.policy()
         waiver = _allowed(waiver, policy)
         foreign = strangers(store.root, policy, ledger, in_runtimes) if in_runtimes else []
+        in_use = foreign_names(store.root, policy, ledger, in_runtimes) if in_runtimes else ()
         why.require_unchanged(ledger)
         so_far = decided(policy, None)
         trial = (

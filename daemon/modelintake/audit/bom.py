@@ -47,6 +47,8 @@ def _model(result: Result) -> dict[str, Any]:
             evidence=result.evidence,
             signer=result.signer,
             serial=result.serial,
+            aliases=" ".join(alias.name for alias in result.aliases) or None,
+            revisions=" ".join(result.revisions) or None,
             approver=result.approval and result.approval.by,
             source=result.source and f"{result.source.kind} {result.source.location}",
             trial=result.trial and result.trial.outcome,

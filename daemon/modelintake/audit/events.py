@@ -25,7 +25,7 @@ _COLUMNS = (
         "reason",
     ),
     *("digest", "source", "stick", "findings", "detail", "policy", "version", "hash"),
-    *("key", "repo", "commit", "owner"),
+    *("key", "repo", "commit", "owner", "aliases"),
 )
 _FORMULA_STARTS = ("=", "+", "-", "@", "\N{FULLWIDTH EQUALS SIGN}")
 
@@ -61,11 +61,13 @@ def _row(event: Event) -> dict[str, object]:
     row = {field: getattr(event, field) for field in _COLUMNS if field in event.__struct_fields__}
     row |= {field: event.detail.get(field) for field in ("name", "digest")}
     row["detail"] = msgspec.json.encode(event.detail).decode() if event.detail else None
+    row["aliases"] = event.detail.get("alias")
     if result := event.result:
         row |= {
             field: getattr(result, field)
             for field in ("name", "verdict", "evidence", "signer", "digest", "key", "repo", "commit")
         }
+        row["aliases"] = " ".join(alias.name for alias in result.aliases)
         row["findings"] = " ".join(dict.fromkeys(item.code for item in result.findings))
         if source := result.source:
             row["source"] = f"{source.kind} {source.location}"

@@ -29,6 +29,11 @@ _REMOVALS = {
     "expire": "Deleted, as the version before last",
     "purge": "Deleted from the quarantine",
 }
+_NAMINGS = {
+    "rename": "Renamed from {was}",
+    "alias": "Got the alias {alias}",
+    "unalias": "Lost the alias {alias}",
+}
 
 
 def as_html(snapshot: Snapshot) -> bytes:
@@ -54,6 +59,7 @@ def as_html(snapshot: Snapshot) -> bytes:
         version=__version__,
         refusals=[result for result in latest.values() if result.verdict is not Verdict.ACCEPTED],
         removals=removals,
+        namings=[(e, _NAMINGS[e.kind].format(**e.detail)) for e in events if e.kind in _NAMINGS],
         changes=[
             (event, line) for event in events if event.kind == "trust" for line in event.detail["changes"]
         ],

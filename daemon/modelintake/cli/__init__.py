@@ -21,6 +21,8 @@ _SECTIONS = {
         "diff": "Say how two models differ, and whether a quantisation is faithful.",
         "approve": "Accept a held model.",
         "retry": "Judge a held or quarantined model again.",
+        "rename": "Give an installed model another name.",
+        "alias": "Give an installed model a second name, or take one away.",
         "remove": "Uninstall a model.",
         "rollback": "Go back to a model's previous version.",
         "recover": "Write an intake's files back to a folder.",

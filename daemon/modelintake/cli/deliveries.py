@@ -30,6 +30,8 @@ def find_models(tree: Tree, name: str | None) -> Found:
     if name and len({candidate.name.partition(":")[0] for candidate in found.candidates}) > 1:
         models = text.some(candidate.origin or "." for candidate in found.candidates)
         raise UsageError(f"--name names one model, and there are several: {models}. Give the path of one.")
+    if name and len(found.candidates) == 1:  # what lies beside it makes no variant of a name that was typed
+        found.candidates[0].variant = None
     return found
 
 

@@ -30,11 +30,14 @@ def command(root: Root, everything: bool, as_json: bool) -> None:
         print_table(map(_intake, results), ("ID", "TIME", "NAME", "VERDICT", "EVIDENCE", "WHY"))
     else:
         print_table(map(_model, results), ("ID", "NAME", "FORMAT", "SIZE", "EVIDENCE", "TRIAL", "RUNTIMES"))
+        if aliases := [(alias.name, result.name) for result in results for alias in result.aliases]:
+            click.echo()
+            print_table(sorted(aliases), ("ALIAS", "OF"))
 
 
 def _model(result: Result) -> Sequence[object]:
     size = text.size(sum(file.size for file in result.files if file.installed))
-    runtimes = ", ".join([*(entry.runtime for entry in result.registered), *_states(result)])
+    runtimes = ", ".join([*dict.fromkeys(entry.runtime for entry in result.registered), *_states(result)])
     trial = result.trial.outcome if result.trial else "not-tried"
     return result.id, result.name, result.format, size, _evidence(result), trial, runtimes
 

@@ -3,7 +3,7 @@ import click
 from modelintake.cli.common import emit, json_option
 from modelintake.cli.display import print_findings, print_headline, print_table, registered, say, trial_line
 from modelintake.cli.opening import open_box
-from modelintake.core import text
+from modelintake.core import text, wording
 from modelintake.core.results import Result
 from modelintake.system.root import Root
 
@@ -54,6 +54,8 @@ def _facts(result: Result) -> dict[str, object]:
         "Key": result.key,
         "Serial": result.serial,
         "Repository": " at ".join(filter(None, (result.repo, result.commit))),
+        "Aliases": ", ".join(map(wording.alias, result.aliases)),
+        "Revisions": ", ".join(result.revisions),
         "Approval": approval and f"{approval.by}: {approval.reason}",
         "Source": source and f"{source.kind} {source.location}",
         "Stick": stick,

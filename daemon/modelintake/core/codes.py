@@ -223,6 +223,14 @@ _NOTES: _Table = {
         "not cover a file that a loader reads.",
         NOTHING,
     ),
+    "alias": (
+        "The model also answers to the Hub name that its files show, or it took a name from an alias.",
+        NOTHING,
+    ),
+    "no-alias": (
+        "The model's name has no organisation, so a program that asks for ORG/NAME will not find it.",
+        "Run `modelintake alias NAME ORG/NAME`, or bring it with `--name ORG/NAME`.",
+    ),
     "renamed": ("A file or the model is installed under a cleaned name.", NOTHING),
     "irregular": ("A file is unusual in a way that loaders accept.", NOTHING),
     "unusual-values": (

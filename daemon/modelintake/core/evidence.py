@@ -103,6 +103,7 @@ class Package(Struct, frozen=True, kw_only=True):
     serial: int
     repo: str | None = None
     commit: str | None = None
+    tags: tuple[str, ...] = ()  # and branches, at that commit
     split: tuple[SplitFile, ...] = ()
 
 

@@ -20,6 +20,8 @@ ARCHIVE_MEMBERS = 200_000  # entries in one archive
 ARCHIVE_RATIO = 200  # times that an archive may grow when unpacked
 ARCHIVE_FREE_BYTES = 256 * MIB  # unpacked size below which the ratio does not apply
 MANIFEST_BYTES = 16 * MIB  # a layout's own index: an Ollama manifest, a Hub tree, `modelintake.json`
+MODEL_TAGS = 64  # tags and branches of one model that the Hub cache answers for
+TAG_PEEKS = 1_000  # files under `refs` in one Hub repository that are read
 
 ## Formats
 SAFETENSORS_HEADER_BYTES = 100_000_000  # the format's own bound
@@ -36,6 +38,8 @@ CARD_HEADER_BYTES = 1 * MIB  # a model card's front matter
 CARD_ENTRIES = 8  # entries on the licence that are read from a card whose YAML is broken
 CARD_ENTRY_CHARS = 4_000  # one such entry
 CARD_LICENSES = 64  # licences that one card names
+HUB_NAME_BYTES = 1 * MIB  # the start of a card or a config that is searched for the model's Hub name
+HUB_NAMES = 32  # mentions of that name that are recorded
 PICKLE_OPCODES = 1_000_000  # pickle opcodes in a row at the start of a text file
 TEMPLATE_BYTES = 1 * MIB  # one chat template
 TEMPLATES = 256  # chat templates in one model

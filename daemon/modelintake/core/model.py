@@ -84,6 +84,7 @@ class Staged(Struct, frozen=True):
     findings: tuple[Finding, ...] = ()  # what finding and staging saw
     variant: str | None = None  # set where one folder holds several quantisations; part of `name` too
     archive: Archive | None = None
+    revisions: tuple[str, ...] = ()  # the commit and the tags that its layout shows
     former: tuple[FormerModel, ...] = ()
 
 
@@ -107,6 +108,14 @@ class Template(Struct, frozen=True):
     holds: tuple[Finding, ...] = ()  # and so do these
 
 
+class Mention(Struct, frozen=True):
+    """`ORG/` before the model's own name, in one of its files."""
+
+    name: str
+    file: str
+    is_base: bool = False  # there it is what the model was made from
+
+
 class Inspection(Struct, frozen=True):
     format: Format | None = None
     kind: Literal["model", "adapter", "projector", "pipeline"] = "model"
@@ -118,6 +127,7 @@ class Inspection(Struct, frozen=True):
     license_file: str | None = None  # the path that `licenses` was read from
     card: str | None = None  # the path of the model card
     card_problem: str | None = None  # why the licence in the card could not be read
+    mentions: tuple[Mention, ...] = ()
     base: str | None = None  # an adapter's base model, as the adapter names it
     projectors: tuple[str, ...] = ()  # the paths among the weights that are GGUF projectors
     edition: Edition = "current"

@@ -42,6 +42,12 @@ def _clean(text: str) -> str:
     return part or "model-" + hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
 
 
+def folded(name: str) -> str:
+    """The same for any two names that a runtime could take for one."""
+    namespace, model, variant = split(name.lower().removeprefix("library/").removesuffix(":latest"))
+    return f"{(namespace or '').replace('.', '_')}/{model}{f'-{variant}' if variant else ''}"
+
+
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Whether a shell-style pattern fits the name, with or without its variant, ignoring case."""
     forms = {name.lower(), name.lower().partition(":")[0]}

@@ -46,6 +46,14 @@ class Registered(Struct, frozen=True):
     name: str
 
 
+class Alias(Struct, frozen=True):
+    """A second name. Either a file of the delivery claimed it, or an admin typed it."""
+
+    name: str
+    file: str | None = None
+    by: str | None = None
+
+
 class Approval(Struct, frozen=True):
     by: str
     reason: str
@@ -70,6 +78,8 @@ class Result(Struct, frozen=True, kw_only=True):
     serial: int | None = None
     repo: str | None = None  # this and the commit only as they were signed
     commit: str | None = None
+    aliases: tuple[Alias, ...] = ()
+    revisions: tuple[str, ...] = ()  # the commit and the tags that a Hub cache answers for
     licenses: tuple[str, ...] = ()
     architectures: tuple[str, ...] = ()
     templates: tuple[str, ...] = ()  # SHA-256 of each chat template
@@ -87,6 +97,9 @@ class Model(Struct, frozen=True):
     path: str
     files: tuple[FileResult, ...]
     inspection: Inspection
+    revisions: tuple[str, ...] = ()
+    alias: Alias | None = None  # set where `name` is an alias
+    alias_of: str | None = None  # and then the model's own name
 
     @property
     def tree(self) -> str:

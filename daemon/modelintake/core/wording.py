@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from modelintake.core import text
 from modelintake.core.codes import Effect
 from modelintake.core.findings import Finding, Verdict
-from modelintake.core.results import Lingering, Result, Withdrawal
+from modelintake.core.results import Alias, Lingering, Result, Withdrawal
 
 
 def headline(result: Result) -> str:
@@ -21,6 +21,10 @@ def headline(result: Result) -> str:
 
 def reasons(result: Result) -> list[str]:
     return list(dict.fromkeys(item.code for item in result.findings if item.effect is not Effect.NOTE))
+
+
+def alias(one: Alias) -> str:
+    return f"{one.name} (given by {one.by})" if one.by else f"{one.name} (from {one.file})"
 
 
 def problem(item: Finding) -> str:

@@ -24,6 +24,7 @@ class Candidate:
     folder: Folder  # evidence is looked for here and above; `find` leaves its `files` empty
     variant: str | None = None
     is_archive: bool = False
+    revisions: tuple[str, ...] = ()
     members: dict[str, Member] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     origins: set[str] = field(default_factory=set)  # of its files, also those that must not be opened

@@ -12,7 +12,7 @@ from modelintake.delivery.listing import Fault, File, Folder, Listing
 def title(folder: Folder) -> str:
     """What a folder calls the model in it. `checkpoint-500` or `main` needs its parent to mean anything."""
     generic = re.fullmatch(r"checkpoint-\d+|original|final|main", folder.name, re.IGNORECASE)
-    if generic and folder.parent and folder.parent.name:
+    if generic and not folder.repo and folder.parent and folder.parent.name:
         return f"{title(folder.parent)}-{folder.name}"
     return folder.repo[1] if folder.repo else folder.name
 

@@ -10,7 +10,7 @@ from modelintake.core import filenames, limits, names
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Role
 from modelintake.core.text import plural
-from modelintake.delivery import companions, evidence, identify
+from modelintake.delivery import companions, evidence, identify, revisions
 from modelintake.delivery.archives import with_models
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.layouts import (
@@ -18,7 +18,9 @@ from modelintake.delivery.layouts import (
     archive,
     gguf,
     hub_cache,
+    kaggle,
     local_dir,
+    modelscope,
     ollama,
     pieces,
     refused,
@@ -32,7 +34,14 @@ from modelintake.source.tree import Tree
 __all__ = ["Candidate", "Found", "find"]
 
 # The first kind go by names alone and leave plain folders, in which the second go by what each file is.
-_WRAPPINGS: tuple[Layout, ...] = (trust_update.find, local_dir.find, hub_cache.find, ollama.find)
+_WRAPPINGS: tuple[Layout, ...] = (
+    trust_update.find,
+    local_dir.find,
+    hub_cache.find,
+    modelscope.find,
+    kaggle.find,
+    ollama.find,
+)
 _MODELS: tuple[Layout, ...] = (safetensors.find, gguf.find, refused.find, remains.find, archive.find)
 
 
@@ -88,6 +97,7 @@ def _group(listing: Listing, *, archives: bool) -> Found:
     gatherer = evidence.Gatherer(listing)
     for candidate in candidates:
         _check_count(candidate)
+        candidate.revisions = revisions.of(candidate, listing)
         gatherer.attach(candidate)
     unrelated = sum(not file.taken for file in files)
     if not candidates and not notices:

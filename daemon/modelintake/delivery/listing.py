@@ -69,6 +69,9 @@ class Folder:
     records: "Folder | None" = None  # what `hf download --local-dir` keeps in `.cache/huggingface`
     twins: dict[str, Part] = field(default_factory=dict)  # second copies of its files, by digest
     repo: tuple[str | None, str] | None = None  # the namespace and the model, where a layout gives them
+    revisions: tuple[str, ...] = ()  # and the commit and the tags
+    is_clone: bool = False
+    shared_blobs: "Folder | None" = None  # a Hub cache's store for all its repositories
 
     def walk(self) -> Iterator["Folder"]:
         """Top down. The caller may change a folder's children before they are visited."""
@@ -138,6 +141,11 @@ class Listing:
         except OSError:
             return b""
 
+    def place(self, folder: Folder, count: int) -> list[str]:
+        """The last `count` names on the way to a folder, with "" for those that are not known."""
+        below = folder.path.split("/") if folder.path else []
+        return [*[""] * count, *self.tree.above, self.top.name, *below][-count:]
+
     def _list(self, folder: Folder, depth: int) -> None:
         inner = []
         prefix = f"{folder.path}/" if folder.path else ""
@@ -159,6 +167,7 @@ class Listing:
         self.files += len(folder.files)
         self.one_file |= not depth and self.tree.focus in folder.files
         for child in inner:
+            folder.is_clone |= child.name == ".git"
             if self._is_wanted(child):
                 folder.folders[child.name] = child
                 self._list(child, depth + 1)
@@ -167,6 +176,9 @@ class Listing:
         """One file given to `import` may lie in a home folder, which is not ours to search."""
         if folder.name == ".git":
             return False
+        repo = (self.tree.focus or "").partition("/")[0]
+        if folder.parent is self.top and repo.startswith("models--") and not self.one_file:
+            return folder.name in (repo, "blobs")  # one repository of a Hub cache, and the shared blobs
         if not self.one_file or not filenames.CONFIGS.isdisjoint(self.top.files):
             return True
         return bool(re.fullmatch(r"\.cache(?:/huggingface(?:/download|/trees)?)?", folder.path))

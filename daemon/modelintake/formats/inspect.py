@@ -9,7 +9,7 @@ from modelintake.core import filenames, limits, text
 from modelintake.core.codes import Effect
 from modelintake.core.model import Inspection, Use
 from modelintake.core.tasks import InspectRequest
-from modelintake.formats import card, companions, weights
+from modelintake.formats import card, companions, hub_names, weights
 from modelintake.formats.contents import Contents
 from modelintake.formats.gguf import gguf_model
 from modelintake.formats.report import quote
@@ -42,6 +42,7 @@ def inspect(request: InspectRequest) -> Inspection:
         dropped=tuple(contents.dropped),
         findings=contents.findings,
         templates=contents.templates,
+        mentions=hub_names.mentions(contents, request.folder, request.staged),
         architectures=_labels(found.architectures),
         licenses=_labels(tuple(name.lower() for name in found.licenses)),
         base=found.base and text.printable(text.shorten(found.base, limits.PATH_BYTES)),

@@ -34,6 +34,7 @@ class Remote(NamedTuple):
     name: str
     files: Mapping[str, Checksum]  # those to download, by path
     current: frozenset[str]  # the Hub's hash of every file of the commit
+    tags: tuple[str, ...] = ()  # the branch or tag that was asked for
 
     @property
     def sizes(self) -> list[int]:
@@ -67,7 +68,8 @@ def resolve(
         remark(f"{address}: left out {text.some(left)}. `include` chooses other weights.")
     namespace, _, model = repo.rpartition("/")
     name, files = names.make(model, namespace or None, variant), {path: listed[path] for path in paths}
-    return Remote(repo, commit, name, files, frozenset(file.digest for file in listed.values()))
+    tags = (revision,) if revision else ()
+    return Remote(repo, commit, name, files, frozenset(file.digest for file in listed.values()), tags)
 
 
 @contextmanager
@@ -104,7 +106,7 @@ def download(
                     blobs.path(file).unlink()
                 done += file.size or 0
             published = {normal(path): file for path, file in remote.files.items()}
-            yield Origin(folder, repo, remote.commit, remote.name, published), delete
+            yield Origin(folder, repo, remote.commit, remote.name, published, remote.tags), delete
         finally:
             remove_tree(place / "files")
             if kept := sum(map(blobs.got, remote.files.values())):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from modelintake import judge
-from modelintake.core import names, text
+from modelintake.core import names, revisions, text
 from modelintake.core.codes import Effect, Trait
 from modelintake.core.digests import Checksum
 from modelintake.core.errors import UsageError
@@ -35,6 +35,7 @@ class Origin(NamedTuple):
     commit: str | None = None
     name: str | None = None
     published: Mapping[str, Checksum] | None = None  # the Hub's own hash of each file
+    tags: tuple[str, ...] = ()
 
 
 class Order(NamedTuple):
@@ -97,7 +98,10 @@ def check(
             return
         first = models[0].facts
         earlier = (first.original or first).vouching.package or origin
-        package = Package(name=name, serial=order.serial, repo=earlier.repo, commit=earlier.commit)
+        shown = {model.facts.staged.revisions for model in models}
+        given = revisions.usable(earlier.commit, earlier.tags)
+        commit, tags = revisions.split(given or (shown.pop() if len(shown) == 1 else ()))
+        package = Package(name=name, serial=order.serial, repo=earlier.repo, commit=commit, tags=tags)
         yield Checked(results, package, _files(models), [model.facts for model in models])
 
 

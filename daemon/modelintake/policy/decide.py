@@ -12,8 +12,8 @@ from modelintake.core.evidence import Level, Signature, Trust
 from modelintake.core.findings import Finding, Verdict, finding, tidy, verdict_of
 from modelintake.core.model import Use
 from modelintake.core.results import Result, Trial
-from modelintake.policy import rules, vouching
-from modelintake.policy.facts import Facts, History, Release, Serial, Waiver
+from modelintake.policy import aliases, rules, vouching
+from modelintake.policy.facts import Facts, History, NameUse, Release, Serial, Waiver
 from modelintake.policy.schema import Policy
 from modelintake.policy.vouching import Evidence
 
@@ -30,6 +30,7 @@ class Decision(Struct, frozen=True):
     vouchers: tuple[Signature, ...] = ()  # these and the serials count only if the model is accepted
     serials: tuple[Serial, ...] = ()
     adds_files: bool = True  # false for a copy of an installed model that brings no right to add any
+    displaced: tuple[NameUse, ...] = ()  # the aliases that yield to it
 
 
 def decide(
@@ -68,7 +69,7 @@ def decide(
     if verdict_of(findings) is not Verdict.QUARANTINED:
         findings += vouching.denied_weights(facts, evidence, trust, history)
         succession += vouching.removed(facts, evidence, history)
-    findings += [*succession, *clashes]
+    findings += [*succession, *clashes, *aliases.holds(facts.name, history)]
     if facts.original:
         findings.append(finding("derived", f"made here from {facts.original.digest} by removing its code"))
     if trial:
@@ -83,7 +84,9 @@ def decide(
     holds = [item for item in findings if item.effect is Effect.HOLD]
     is_new = not (current and current.digest == facts.digest)
     asks_for_name = facts.given_name or facts.vouching.package or waiver
-    if is_new and holds and history.installed_as and not asks_for_name:
+    if renamed := aliases.installed_as(facts, history):
+        name, is_new = renamed, False
+    elif is_new and holds and history.installed_as and not asks_for_name:
         name, is_new = history.installed_as[0], False
     if history.installed_as:
         findings.append(finding("already-installed", f"it is installed as {text.some(history.installed_as)}"))
@@ -112,15 +115,28 @@ def decide(
         findings.append(finding("replaced", f"it takes the place of {current.digest[:12]}", fix=back))
     better = not is_new and not holds and _is_better_record(facts, evidence, release, trust, history)
     by_admin = is_new and (facts.source.kind == "import" or waiver is not None)
+    adds_files = not history.installed_as or by_admin or (key is not None and (is_new or better))
+
+    # 6. Its other names. A copy that may add no file to an installed model gives it none.
+    may_add = adds_files and (is_new or better)
+    alias, notes = aliases.claim(facts, name, evidence, policy, history, may_add=may_add)
+    displaced = aliases.displaced(name, history) if accepted and is_new else []
+    notes += [finding("alias", f"{use.name} is no longer an alias of {use.model}") for use in displaced]
+    findings += notes if verdict_of(findings) is not Verdict.QUARANTINED else []
+    result = _result(facts, name, evidence, findings, trial, left_out)
+    if accepted:
+        revisions = aliases.revisions_of(facts, evidence) if is_new or may_add else history.revisions
+        result = replace(result, aliases=(alias,) if alias else (), revisions=revisions)
     return Decision(
-        _result(facts, name, evidence, findings, trial, left_out),
+        result,
         release,
         binds=accepted and (is_new or better),
         is_new=is_new,
         waived=tuple(dict.fromkeys(hold.code for hold in waived)),
         vouchers=tuple(vouching.vouchers(facts, name, policy, trust)),
         serials=tuple(serials),
-        adds_files=not history.installed_as or by_admin or (key is not None and (is_new or better)),
+        adds_files=adds_files,
+        displaced=tuple(displaced),
     )
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Container
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -140,6 +141,18 @@ class Relative(Struct, frozen=True):
     withdrawn: bool = False  # an admin removed it or rolled it back
 
 
+class NameUse(Struct, frozen=True):
+    """One use of a name, now or in the past.
+
+    It is a `model`'s own, a `claimed` or `typed` alias, an alias that an admin `dropped`, a model's `former`
+    name, a name that was `signed` with a serial, or that of a `foreign` model in a runtime.
+    """
+
+    name: str
+    model: str  # the own name of the model that it concerns
+    kind: Literal["model", "claimed", "typed", "dropped", "former", "signed", "foreign"]
+
+
 class History(Struct, frozen=True):
     current: Release | None = None  # what the name holds now
     serials: tuple[Serial, ...] = ()  # for each key and variant, the newest under the package's name
@@ -147,6 +160,8 @@ class History(Struct, frozen=True):
     installed_as: tuple[str, ...] = ()  # the names that hold this digest now
     relatives: tuple[Relative, ...] = ()  # of the model, and of the one that it was made from
     is_previous: bool = False  # whether a name keeps this digest for `rollback`
+    revisions: tuple[str, ...] = ()  # of `current`
+    names: tuple[NameUse, ...] = ()  # of the model's name, of the Hub names that it shows, and its aliases
 
 
 class Waiver(Struct, frozen=True):

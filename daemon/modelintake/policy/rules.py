@@ -132,7 +132,7 @@ def succession(
     name: str, release: Release, signed: Serial | None, trust: Trust, history: History
 ) -> Iterator[Finding]:
     """Whether this model may take its name. `signed` is its serial, if that is the name that was signed."""
-    newer = [old.serial for old in history.serials if signed and _outranks(old, signed, trust)]
+    newer = [old.serial for old in history.serials if signed and vouching.outranks(old, signed, trust)]
     if signed and newer:
         yield finding(
             "rollback", f"this package has serial {signed.serial}, and {signed.package} has had {max(newer)}"
@@ -140,12 +140,6 @@ def succession(
     current = history.current
     if current and current.digest != release.digest and not supersedes(release, current, trust):
         yield finding("name-taken", f"another model ({current.digest[:12]}) is installed as {name}")
-
-
-def _outranks(old: Serial, new: Serial, trust: Trust) -> bool:
-    """One package's variants share a serial, so an equal one counts only under the same variant."""
-    ahead = old.serial > new.serial or (old.serial == new.serial and old.name.lower() == new.name.lower())
-    return ahead and old.digest != new.digest and vouching.same_signer(old.key, new.key, trust)
 
 
 def supersedes(new: Release, old: Release, trust: Trust) -> bool:

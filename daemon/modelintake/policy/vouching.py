@@ -117,6 +117,12 @@ def same_signer(old: str | None, new: str | None, trust: Trust) -> bool:
     return bool(old_key and new_key and old_key.signer == new_key.signer and old_key.state != "revoked")
 
 
+def outranks(old: Serial, new: Serial, trust: Trust) -> bool:
+    """One package's variants share a serial, so an equal one counts only under the same variant."""
+    ahead = old.serial > new.serial or (old.serial == new.serial and old.name.lower() == new.name.lower())
+    return ahead and old.digest != new.digest and same_signer(old.key, new.key, trust)
+
+
 # Revocations, denials and removals
 
 

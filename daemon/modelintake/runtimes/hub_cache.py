@@ -1,9 +1,16 @@
-"""A Hugging Face Hub cache, from which Transformers and vLLM load a model by name, offline."""
+"""A Hugging Face Hub cache, from which Transformers and vLLM load a model by name, offline.
 
-from collections.abc import Callable, Collection
+`main` and the model's digest point at a snapshot that is named after the digest. The commit that came with
+the model is a second snapshot of the same tree, and its tags point at that.
+"""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from modelintake.core.findings import Finding
+from modelintake.core import revisions
+from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Format
 from modelintake.core.results import Model
 from modelintake.runtimes.folders import FOREIGN, FolderRuntime, children, drop_drafts, make_folder
@@ -35,11 +42,10 @@ class HubCache(FolderRuntime):
         return held
 
     def intact(self, alias: str, model: Model) -> bool:
-        repo, revision = self._repo(alias), model.digest[:_COMMIT_CHARS]
-        return (
-            _read_ref(repo / "refs" / "main") == revision
-            and self.mark_of_link(repo / "snapshots" / revision) == model.tree
-        )
+        repo = self._repo(alias)
+        snapshots, refs = self._plan(repo, model)
+        ours = self._snapshots(repo, {model.tree})
+        return ours == snapshots and _refs_to(repo, ours) == refs
 
     def add(
         self, alias: str, model: Model, base: Model | None, claim: Callable[[str], None]
@@ -47,40 +53,71 @@ class HubCache(FolderRuntime):
         if len(alias.rpartition("/")[2]) > _NAME_CHARS or alias.endswith(".git"):
             raise Unsupported(f"The Hub's client takes no name over {_NAME_CHARS} long or ending in `.git`.")
         self.claim_tree(model, claim)
-        repo, revision = self._repo(alias), model.digest[:_COMMIT_CHARS]
-        snapshot = repo / "snapshots" / revision
+        repo = self._repo(alias)
+        snapshots, refs = self._plan(repo, model)
         make_folder(repo / "refs")
-        make_folder(snapshot.parent)
-        if self.mark_of_link(snapshot) != model.tree:
-            draft = repo / "refs" / ".tmp-snapshot"
-            draft.unlink(missing_ok=True)
-            draft.symlink_to(self.link_text(Path(model.path), snapshot.parent))
-            rename_durably(draft, snapshot)
-        for ref in (model.digest, "main"):
+        make_folder(repo / "snapshots")
+        ours = self._snapshots(repo) | snapshots
+        _drop_refs(repo, _refs_to(repo, ours).keys() - refs.keys())
+        for snapshot in (repo / "snapshots" / name for name in sorted(snapshots)):
+            if self.mark_of_link(snapshot) != model.tree:
+                draft = repo / "refs" / ".tmp-snapshot"
+                draft.unlink(missing_ok=True)
+                draft.symlink_to(self.link_text(Path(model.path), snapshot.parent))
+                rename_durably(draft, snapshot)
+        for ref, revision in refs.items():
+            make_folder((repo / "refs" / ref).parent)
             write_durably(repo / "refs" / ref, revision.encode())
-        others = {self.mark_of_link(link) for link in children(snapshot.parent) if link != snapshot}
-        self.remove(alias, others - {FOREIGN})
-        return []
+        self._drop_snapshots(repo, ours - snapshots)
+        return [
+            finding(
+                "runtime-note", f"In the Hub cache, {alias} at {revision} is not ours, and is left alone."
+            )
+            for revision in model.revisions
+            if revision not in (*snapshots, *refs)
+        ]
+
+    def _plan(self, repo: Path, model: Model) -> tuple[set[str], dict[str, str]]:
+        """The snapshots and the refs that the model should have, `main` last.
+
+        A revision that somebody else has put into the repository is left out.
+        """
+        own = model.digest[:_COMMIT_CHARS]
+        commit, tags = revisions.split(model.revisions)
+        if not model.revisions:
+            return {own}, {model.digest: own, "main": own}
+        theirs = self._snapshots(repo, {FOREIGN})
+        target = commit if commit and commit not in theirs else own
+        taken = _refs_to(repo, theirs)
+        free = [
+            t for t in tags if not any(f"{t}/".startswith(f"{r}/") or r.startswith(f"{t}/") for r in taken)
+        ]
+        return {own, target}, {**dict.fromkeys(free, target), model.digest: own, "main": own}
+
+    def _snapshots(self, repo: Path, marks: Collection[str] | None = None) -> set[str]:
+        """The names of those with one of these marks, or else of all that are ours."""
+        found = {link.name: self.mark_of_link(link) for link in children(repo / "snapshots")}
+        return {name for name, mark in found.items() if (mark != FOREIGN if marks is None else mark in marks)}
+
+    def _drop_snapshots(self, repo: Path, names: set[str]) -> None:
+        if names:
+            _drop_refs(repo, _refs_to(repo, names))
+            for name in names:
+                (repo / "snapshots" / name).unlink()
+            sync_folder(repo / "snapshots")
 
     def remove(self, alias: str, marks: Collection[str]) -> None:
         repo = self._repo(alias)
-        snapshots = children(repo / "snapshots")
-        ours = [link for link in snapshots if self.mark_of_link(link) in marks]
-        if marks and ours == snapshots and repo.exists() and not children(repo / "blobs"):
+        ours = self._snapshots(repo, marks)
+        is_all_ours = len(ours) == len(children(repo / "snapshots")) and not children(repo / "blobs")
+        if marks and is_all_ours and repo.exists():
             remove_tree(repo)
             sync_folder(self.folder)
-            return
-        if not ours:
-            return
-        for ref in children(repo / "refs"):
-            if _read_ref(ref) in {link.name for link in ours}:
-                ref.unlink()
-        for link in ours:
-            link.unlink()
-        sync_folder(repo / "snapshots")
+        else:
+            self._drop_snapshots(repo, ours)
 
     def tidy(self) -> None:
-        for refs in self.folder.glob(f"{_PREFIX}*/refs"):
+        for refs in self.folder.glob(f"{_PREFIX}*/refs/**"):
             drop_drafts(refs)
 
     def ping(self) -> None:
@@ -88,6 +125,26 @@ class HubCache(FolderRuntime):
 
     def _repo(self, alias: str) -> Path:
         return self.folder / (_PREFIX + alias.replace("/", "--"))
+
+
+def _refs_to(repo: Path, snapshots: Collection[str]) -> dict[str, str]:
+    """The refs that point at one of these snapshots. A tag such as `refs/pr/1` lies in folders."""
+    refs = repo / "refs"
+    found = {path.relative_to(refs).as_posix(): _read_ref(path) for path in _files_below(refs)}
+    return {ref: target for ref, target in found.items() if target in snapshots}
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    for parent, _, names in os.walk(folder):
+        yield from (Path(parent, name) for name in names if not name.startswith("."))
+
+
+def _drop_refs(repo: Path, refs: Iterable[str]) -> None:
+    for ref in map(Path, refs):
+        (repo / "refs" / ref).unlink()
+        for folder in ref.parents[:-1]:
+            with suppress(OSError):  # another ref lies in it
+                (repo / "refs" / folder).rmdir()
 
 
 def _read_ref(ref: Path) -> str:

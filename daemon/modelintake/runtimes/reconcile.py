@@ -19,6 +19,7 @@ from modelintake.core.errors import Failure
 from modelintake.core.findings import Finding, finding
 from modelintake.core.results import Model, Registration
 from modelintake.core.text import printable
+from modelintake.policy.facts import NameUse
 from modelintake.policy.schema import RUNTIME_KINDS, Policy, RuntimePolicy
 from modelintake.runtimes.protocol import Died, Down, NotNow, Runtime, Silent, Unsupported
 from modelintake.system import locks, patience, pulse
@@ -120,6 +121,7 @@ def rivals(root: Root, policy: Policy, installed: Sequence[Model], model: Model)
     """Where this model would need a runtime's name that an installed one has. It asks no runtime."""
     found = []
     others = [other for other in installed if other.name.lower() != model.name.lower()]
+    others = [other for other in others if not other.alias or other.alias.by]  # a claimed alias yields
     for rules in policy.runtimes:
         runtime = _open(root, policy, rules)
         alias = runtime.alias(model.name)
@@ -147,6 +149,16 @@ def strangers(root: Root, policy: Policy, ledger: Registrations, model: Model) -
     return found
 
 
+def foreign_names(root: Root, policy: Policy, ledger: Registrations, model: Model) -> tuple[NameUse, ...]:
+    """Those of the Hub names that a model shows which a runtime has from elsewhere. It asks each runtime."""
+    shown = {one.name for one in model.inspection.mentions}
+    return tuple(
+        NameUse(name, name, "foreign")
+        for name in sorted(shown)
+        if strangers(root, policy, ledger, replace(model, name=name, alias_of=model.name))
+    )
+
+
 def _taken(runtime: Runtime, alias: str, holder: str) -> Finding:
     fix = "Give it another name with `modelintake retry ID --name NAME`, or remove the other."
     return finding(
@@ -155,9 +167,11 @@ def _taken(runtime: Runtime, alias: str, holder: str) -> Finding:
 
 
 def _wants(runtime: Runtime, entries: Sequence[RuntimePolicy], model: Model) -> bool:
+    """An alias goes where its model goes. Only one that an admin typed can open another runtime to it."""
     form = model.inspection.format
+    called = {model.alias_of or model.name, *([model.name] if model.alias and model.alias.by else [])}
     return form in runtime.formats and any(
-        form in one.formats and names.matches(model.name, one.names) for one in entries
+        form in one.formats and names.matches(name, one.names) for one in entries for name in called
     )
 
 

@@ -49,6 +49,7 @@ def open_tree(path: Path, root: Root | None) -> Iterator[Tree]:
 class _BrokeredTree:
     def __init__(self, tree: Tree, channel: socket.socket) -> None:
         self.name = tree.name
+        self.above = tree.above
         self.focus = tree.focus
         self._channel = channel
         self._lock = threading.Lock()

@@ -46,6 +46,10 @@ class Tree(Protocol):
         """What the top is called: a folder's name or a stick's label."""
 
     @property
+    def above(self) -> tuple[str, ...]:
+        """The names of the folders above the top, outermost first, where they are the admin's own path."""
+
+    @property
     def focus(self) -> str | None:
         """If set, only the models that have this file, or a file in this folder, are wanted."""
 
@@ -76,6 +80,7 @@ class FolderTree:
         except OSError as error:
             raise UsageError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
         self.name = self.top.name if name is None else name
+        self.above = self.top.parent.parts[1:] if name is None else ()
         self._alive = alive
         self._only = only
 
@@ -168,10 +173,19 @@ def _locate(path: Path) -> tuple[Path, str | None]:
         inside = named.relative_to(folder)
         if folder.name.startswith("models--") and inside.parts[0] == "snapshots" and ".." not in inside.parts:
             os.lstat(named)
-            return folder, inside.as_posix()
+            return _in_cache(folder, inside)
     os.stat(path)
     real = path.resolve()
-    return (real, None) if real.is_dir() else (real.parent, real.name)
+    if real.is_dir():
+        return _in_cache(real, Path()) if real.name.startswith("models--") else (real, None)
+    return real.parent, real.name
+
+
+def _in_cache(repo: Path, inside: Path) -> tuple[Path, str | None]:
+    """Where a Hub cache keeps large files in one store for all its repositories, the cache is the top."""
+    if os.path.isfile(repo.parent / "blobs" / ".huggingface-shared-blobs"):
+        return repo.parent, (repo.name / inside).as_posix()
+    return repo, inside.as_posix() if inside.parts else None
 
 
 def _entry(name: str, path: str, parent: int | None, owner: int) -> Entry:

@@ -77,7 +77,15 @@ def copy_candidate(
     )
     scans = tuple(ValueScan(item.sha256, item.scan) for item in copied.values() if item.scan is not None)
     former = tuple(candidate.former)
-    staged = Staged(candidate.name, candidate.origin, files, tidy(findings), candidate.variant, former=former)
+    staged = Staged(
+        candidate.name,
+        candidate.origin,
+        files,
+        tidy(findings),
+        candidate.variant,
+        revisions=candidate.revisions,
+        former=former,
+    )
     return Copy(staged, scans, folder)
 
 

@@ -24,6 +24,7 @@ class Unpacked:
     """A `Tree` over numbered files. The members' own paths exist only in memory."""
 
     focus = None
+    above = ()
 
     def __init__(self, name: str, folder: Path, members: Sequence[ArchiveMember]) -> None:
         self.name, self._disk = name, FolderTree(folder)

@@ -12,7 +12,7 @@ from modelintake.core.results import Model, Result
 from modelintake.policy.decide import Decision, numbered
 from modelintake.policy.facts import Facts, fingerprint
 from modelintake.policy.schema import Policy
-from modelintake.store import lineage, ownership, records
+from modelintake.store import aliases, lineage, ownership, records
 from modelintake.store.blobs import BLOBS, MODELS, QUARANTINE
 from modelintake.store.ledger import Binding, Ledger, Record
 from modelintake.store.placement import Placement, place
@@ -138,6 +138,7 @@ def _bind(store: Store, facts: Facts, decision: Decision, number: int, why: Acti
     if previous and previous.result.digest == identity.digest:
         previous = None
     ownership.set_binding(store, old.name, number, previous.id if previous else None)
+    _bind_aliases(store, decision, old.name, number)
     if (dropped := ledger.record(old.previous or 0)) and not ledger.models_of(dropped.result.digest or ""):
         store.note("expire", intake=dropped.id, detail={"name": old.name, "digest": dropped.result.digest})
     if decision.is_new:
@@ -149,3 +150,18 @@ def _bind(store: Store, facts: Facts, decision: Decision, number: int, why: Acti
     for earlier in map(ledger.record, ledger.db.column(query, identity.digest)):
         if earlier and earlier.result.name.lower() == name.lower():
             ownership.supersede(store, earlier, number)
+
+
+def _bind_aliases(store: Store, decision: Decision, name: str, number: int) -> None:
+    """An alias that a delivery claimed lasts as long as the files that showed it."""
+    ledger = store.ledger
+    for use in decision.displaced:
+        aliases.free(ledger.db, use.name)
+        owner = ledger.binding(use.model)
+        detail = {"name": use.model, "alias": use.name, "by": number}
+        store.note("unalias", intake=owner and owner.current, reason=f"it yielded to {name}", detail=detail)
+    aliases.free(ledger.db, name)
+    if decision.is_new or decision.adds_files:
+        aliases.forget(ledger.db, name, only_claimed=True)
+    for alias in decision.result.aliases:
+        aliases.put(ledger.db, name, alias)

@@ -4,20 +4,23 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
+from modelintake.core import revisions
 from modelintake.core.errors import Damaged, Failure, UsageError
 from modelintake.core.evidence import Level
 from modelintake.core.findings import Verdict, finding, tidy
 from modelintake.core.model import Staged
 from modelintake.core.results import Lingering, Model, Registered, Registration, Result
 from modelintake.policy.facts import Facts, History, Release
-from modelintake.store import lineage, records, schema
+from modelintake.store import aliases, lineage, records, schema
 from modelintake.store.chain import Chain
 from modelintake.store.database import Database
 from modelintake.system.root import Root
 
 _PAGE = 200
+_REVISIONS = "json_extract(result, '$.commit', '$.revisions')"
 _UNTOLD = "It has not been told yet."
 _TELL = "Start the daemon, or run `modelintake verify`."
 
@@ -62,6 +65,12 @@ def lost(root: Root, cause: str) -> Damaged:
         f"Restore it from a backup, with the daemon stopped. To start afresh on purpose, move {root.state} "
         f"away, run {folders}`modelintake init`, and take the old models out of each runtime.",
     )
+
+
+def _read_revisions(stored: str | None) -> tuple[str, ...]:
+    """A record from before there were revisions may have a signed commit."""
+    commit, known = msgspec.json.decode(stored or "[null, null]")
+    return revisions.usable(commit) if known is None else tuple(known)
 
 
 class Ledger:
@@ -213,7 +222,8 @@ class Ledger:
         if model is None or model.digest != result.digest:
             gone = finding("uninstalled", f"it is no longer installed as {result.name}")
             files = tuple(replace(file, installed=False) for file in result.files)
-            return replace(result, findings=(gone, *result.findings), files=files)
+            return replace(result, findings=(gone, *result.findings), files=files, aliases=(), revisions=())
+        result = self._with_aliases(result)
         if self.is_damaged(model.tree):
             return replace(
                 result, findings=(finding("damaged", "its stored copy is damaged"), *result.findings)
@@ -225,13 +235,30 @@ class Ledger:
                 if replace(f, installed=True) not in model.files
             )
             result = replace(result, files=(*model.files, *others), licenses=model.inspection.licenses)
-        ours = [r for r in self.registrations(result.name) if r.digest == result.digest]
+        every = (result.name, *(alias.name for alias in result.aliases))
+        ours = [r for name in every for r in self.registrations(name) if r.digest == result.digest]
         return replace(
             result,
             path=model.path,
             registered=tuple(Registered(r.runtime, r.alias) for r in ours if r.state == "registered"),
             findings=tidy([*result.findings, *(item for r in ours for item in r.findings)]),
         )
+
+    def _with_aliases(self, result: Result) -> Result:
+        """With the names that it has now, and without the notes that those have made untrue."""
+        now = tuple(alias for _, alias in aliases.serving(self.db, result.name))
+        still_claimed = {alias.file for alias in now}
+        findings = tuple(
+            item
+            for item in result.findings
+            if not (item.code == "no-alias" and any("/" in alias.name for alias in now))
+            and not (item.code == "alias" and item.file and item.file not in still_claimed)
+        )
+        return replace(result, aliases=now, findings=findings, revisions=self._revisions(result.name))
+
+    def _revisions(self, name: str) -> tuple[str, ...]:
+        query = f"SELECT {_REVISIONS} FROM names JOIN intakes ON id = current WHERE name = ?"
+        return _read_revisions(self.db.value(query, name))
 
     # Names and models
 
@@ -256,8 +283,9 @@ class Ledger:
         )
 
     def digest_under(self, name: str) -> str | None:
+        """Of the model that has this name or alias."""
         query = "SELECT digest FROM names JOIN intakes ON id = current WHERE name = ?"
-        digest: str | None = self.db.value(query, name)
+        digest: str | None = self.db.value(query, aliases.model_of(self.db, name) or name)
         return digest
 
     def model(self, tree: str) -> Model | None:
@@ -284,12 +312,19 @@ class Ledger:
         return bool(self.db.value("SELECT damaged FROM models WHERE tree = ?", tree))
 
     def installed(self) -> list[Model]:
-        """What the runtimes should have."""
-        rows = self.db.run(
-            "SELECT name, tree, model FROM names JOIN intakes ON id = current JOIN models USING (tree) "
-            "WHERE NOT damaged ORDER BY name"
-        )
-        return [replace(self._model(tree, stored), name=name) for name, tree, stored in rows]
+        """What the runtimes should have: each model under its own name, and then under each alias."""
+        with self.consistent():
+            others = aliases.serving(self.db)
+            rows = self.db.run(
+                f"SELECT name, tree, model, {_REVISIONS} FROM names JOIN intakes ON id = current "
+                "JOIN models USING (tree) WHERE NOT damaged ORDER BY name"
+            )
+        own = {
+            name.lower(): replace(self._model(tree, stored), name=name, revisions=_read_revisions(asked_as))
+            for name, tree, stored, asked_as in rows
+        }
+        found = ((own.get(of.lower()), alias) for of, alias in others)
+        return [*own.values(), *(replace(m, name=a.name, alias=a, alias_of=m.name) for m, a in found if m)]
 
     def _models(self, condition: str, value: str) -> list[Model]:
         rows = self.db.run(f"SELECT tree, model FROM models WHERE {condition} ORDER BY tree", value)
@@ -312,6 +347,10 @@ class Ledger:
             serials=lineage.serials(self.db, facts),
             installed_as=tuple(self.db.column(names, facts.digest)),
             relatives=lineage.relatives(self.db, facts),
+            revisions=self._revisions(facts.name),
+            names=aliases.uses(
+                self.db, [facts.name, *(one.name for one in facts.inspection.mentions)], [facts.name]
+            ),
             is_previous=bool(self.db.value(previous, facts.digest)),
         )
 
@@ -368,8 +407,8 @@ class Ledger:
     def lingering(self) -> list[Lingering]:
         """Each model that a runtime may still serve, though it is removed, revoked, replaced or damaged."""
         query = (
-            "SELECT lower(name), models.digest FROM names JOIN intakes ON id = current JOIN models USING "
-            "(tree)"
+            f"SELECT lower(name), models.digest FROM {aliases.EVERY_NAME} JOIN intakes ON id = current "
+            "JOIN models USING (tree)"
         )
         with self.db.transaction(write=False):
             allowed, rows = dict(self.db.run(f"{query} WHERE NOT damaged")), self.registrations()

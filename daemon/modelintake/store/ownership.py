@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from modelintake.core.findings import Verdict, finding
 from modelintake.core.results import Result
-from modelintake.policy.facts import Release
-from modelintake.store import lineage, records
+from modelintake.policy.facts import Facts, Release
+from modelintake.store import aliases, lineage, records
 from modelintake.store.blobs import BLOBS, MODELS, QUARANTINE
 from modelintake.store.ledger import Binding, Record
 from modelintake.store.store import Store
@@ -68,6 +68,8 @@ def set_binding(store: Store, name: str, current: int | None, previous: int | No
     db.run("DELETE FROM names WHERE name = ?", name)
     if current or previous:
         db.run("INSERT INTO names VALUES (?, ?, ?)", name, current, previous)
+    if not current:
+        aliases.forget(db, name)
     for tree, digest in before:
         if not db.run(f"{bound} WHERE tree = ?", tree):
             db.run("DELETE FROM models WHERE tree = ?", tree)
@@ -93,6 +95,12 @@ def quarantine(store: Store, record: Record) -> None:
 
 def set_release(store: Store, intake: int, release: Release) -> None:
     store.ledger.db.run("UPDATE intakes SET release = ? WHERE id = ?", records.dump(release), intake)
+
+
+def set_facts(store: Store, intake: int, facts: Facts) -> None:
+    db = store.ledger.db
+    stored = records.dump(facts, db.value("SELECT facts FROM intakes WHERE id = ?", intake))
+    db.run("UPDATE intakes SET facts = ? WHERE id = ?", stored, intake)
 
 
 def set_damaged(store: Store, tree: str, damaged: bool) -> None:

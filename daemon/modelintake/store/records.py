@@ -58,6 +58,12 @@ class StoredRegistered(Struct):
     name: str
 
 
+class StoredAlias(Struct):
+    name: str
+    file: str | None = None
+    by: str | None = None
+
+
 class StoredApproval(Struct):
     by: str
     reason: str
@@ -82,6 +88,8 @@ class StoredResult(Struct, kw_only=True):
     serial: int | None = None
     repo: str | None = None
     commit: str | None = None
+    aliases: tuple[StoredAlias, ...] = ()
+    revisions: tuple[str, ...] = ()
     licenses: tuple[str, ...] = ()
     architectures: tuple[str, ...] = ()
     templates: tuple[str, ...] = ()
@@ -127,6 +135,7 @@ class StoredStaged(Struct):
     findings: tuple[StoredFinding, ...] = ()
     variant: str | None = None
     archive: StoredArchive | None = None
+    revisions: tuple[str, ...] = ()
     former: tuple[StoredFormerModel, ...] = ()
 
 
@@ -135,6 +144,12 @@ class StoredTemplate(Struct):
     sha256: str
     refusals: tuple[StoredFinding, ...] = ()
     holds: tuple[StoredFinding, ...] = ()
+
+
+class StoredMention(Struct):
+    name: str
+    file: str
+    is_base: bool = False
 
 
 class StoredInspection(Struct):
@@ -148,6 +163,7 @@ class StoredInspection(Struct):
     license_file: str | None = None
     card: str | None = None
     card_problem: str | None = None
+    mentions: tuple[StoredMention, ...] = ()
     base: str | None = None
     projectors: tuple[str, ...] = ()
     edition: str = "former"
@@ -167,6 +183,7 @@ class StoredPackage(Struct, kw_only=True):
     serial: int
     repo: str | None = None
     commit: str | None = None
+    tags: tuple[str, ...] = ()
     split: tuple[StoredSplit, ...] = ()
 
 

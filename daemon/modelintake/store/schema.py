@@ -67,6 +67,12 @@ FORMAT_2 = """
     CREATE TABLE weight_files (digest TEXT, sha256 TEXT, PRIMARY KEY (digest, sha256));
     CREATE INDEX weight_files_by_hash ON weight_files (sha256);
 
+    -- `kind` is `claimed` by the file `origin`, or else `typed`, `dropped` or `former` by the admin `origin`.
+    CREATE TABLE aliases (
+        name TEXT COLLATE NOCASE, model TEXT COLLATE NOCASE, kind TEXT NOT NULL, origin TEXT NOT NULL,
+        PRIMARY KEY (name, model));
+    CREATE INDEX aliases_by_model ON aliases (model);
+
     -- The name in the signed manifest, which all of a package's variants share.
     ALTER TABLE serials ADD COLUMN package TEXT COLLATE NOCASE;
     UPDATE serials SET package = name;

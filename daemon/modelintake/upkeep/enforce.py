@@ -14,7 +14,7 @@ from modelintake.policy import vouching
 from modelintake.policy.decide import numbered
 from modelintake.policy.facts import Release
 from modelintake.runtimes.reconcile import whereabouts
-from modelintake.store import ownership, trust_log
+from modelintake.store import aliases, ownership, trust_log
 from modelintake.store.blobs import BLOBS, QUARANTINE
 from modelintake.store.ledger import Ledger, Record
 from modelintake.store.store import Store
@@ -125,5 +125,8 @@ def _restate(store: Store, record: Record, trust: Trust, change: Change) -> None
     facts = ledger.facts(record.id)
     for mark, other in list(vouching.standing_vouchers(facts, trust, ledger.history(facts)).items())[:1]:
         result = replace(result, signer=other.signer, key=mark, serial=None, repo=None, commit=None)
+        result = replace(result, aliases=(), revisions=())
+        if record.id in (binding.current for binding in ledger.bindings()):
+            aliases.forget(ledger.db, result.name, only_claimed=True)
         ownership.set_release(store, record.id, Release(result.digest or "", mark))
         ownership.write_result(store, result, "vouch", actor=change.actor, reason=change.reason)

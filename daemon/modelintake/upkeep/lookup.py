@@ -7,6 +7,7 @@ from modelintake.core import limits
 from modelintake.core.errors import UsageError
 from modelintake.core.model import OLLAMA_PARAMETERS, OLLAMA_SYSTEM, OLLAMA_TEMPLATE
 from modelintake.core.results import Result
+from modelintake.store import aliases
 from modelintake.store.chain import Event
 from modelintake.store.ledger import Ledger, Record
 from modelintake.store.store import Store
@@ -26,10 +27,10 @@ def details(store: Store, which: str) -> Details:
 
 
 def find(ledger: Ledger, which: str) -> Record:
-    """A name stands for the installed model, or else for the latest intake with that name."""
+    """A name or an alias stands for the installed model, or else for the latest intake with that name."""
     if which.isdecimal() and (record := ledger.record(int(which))):
         return record
-    binding = ledger.binding(which)
+    binding = ledger.binding(aliases.model_of(ledger.db, which) or which)
     if record := ledger.record(binding.current or 0 if binding else 0) or ledger.last_named(which):
         return record
     raise UsageError(f"There is no intake or model {which}. `modelintake list --all` shows them all.")

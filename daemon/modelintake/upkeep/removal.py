@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from modelintake.core.errors import Declined, UsageError
 from modelintake.core.results import Result, Withdrawal
 from modelintake.runtimes.reconcile import whereabouts
-from modelintake.store import ownership
+from modelintake.store import aliases, ownership
 from modelintake.store.blobs import QUARANTINE
 from modelintake.store.store import Store
 
@@ -17,6 +17,11 @@ def remove(store: Store, name: str, reason: str | None) -> Withdrawal:
     """
     ledger = store.ledger
     with store.commit_lock():
+        if model := aliases.model_of(ledger.db, name):
+            raise UsageError(
+                f"{name} is an alias of {model}. Run `modelintake alias {model} {name} --remove`, or "
+                f"`modelintake remove {model}`."
+            )
         binding, rows = ledger.binding(name), ledger.registrations(name)
         record = (
             ledger.record(binding.current or binding.previous or 0) if binding else ledger.last_named(name)
@@ -28,7 +33,7 @@ def remove(store: Store, name: str, reason: str | None) -> Withdrawal:
                 ownership.uninstall(store, binding)
                 detail = {"name": binding.name, "digest": record.result.digest}
                 store.note("remove", intake=record.id, reason=reason, detail=detail)
-    others = tuple(model.name for model in ledger.installed() if model.digest == record.result.digest)
+    others = tuple(m.name for m in ledger.installed() if m.digest == record.result.digest and not m.alias)
     return Withdrawal(ledger.view(record), bool(binding and not binding.current), *whereabouts(rows), others)
 
 

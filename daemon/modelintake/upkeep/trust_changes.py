@@ -228,7 +228,7 @@ def _reach(ledger: Ledger, denied: list[str]) -> Iterator[str]:
         )
     kept = {digest for digest in denied if ledger.is_in_a_tree(digest)}
     for model in ledger.installed() if kept else ():
-        for path in (file.path for file in model.files if file.sha256 in kept):
+        for path in (file.path for file in model.files if file.sha256 in kept and not model.alias):
             yield (
                 f"{model.name} keeps its document {path}, which no loader reads. To be rid of it, run "
                 f"`modelintake remove {model.name}` and import the model again."

@@ -4,19 +4,23 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 import msgspec
 from msgspec import Struct
 
-from modelintake.core import filenames, kinds, limits, names
+from modelintake.core import filenames, kinds, limits, names, revisions
 from modelintake.core.findings import finding
 from modelintake.core.model import Role
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.listing import File, Folder, Listing, Part
+from modelintake.delivery.revisions import first_word
 
 _BLOB = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 # What Git for Windows, Cygwin and macOS write where the file system has no links.
-_LINK_AS_TEXT = re.compile(rb"(?:XSym\n\d+\n\w+\n|!<symlink>)?(?:\.\.[/\\])+blobs[/\\]([0-9a-f]{40,64})\W*")
+_LINK_AS_TEXT = re.compile(
+    rb"(?:XSym\n\d+\n\w+\n|!<symlink>)?(?:\.\.[/\\])+blobs[/\\](?:\w\w[/\\])?([0-9a-f]{40,64})\W*"
+)
 _LINK_AS_TEXT_BYTES = 1067
 _OWN_FOLDERS = ("blobs", "snapshots", "refs", "trees", ".no_exist")
 
@@ -24,6 +28,7 @@ _OWN_FOLDERS = ("blobs", "snapshots", "refs", "trees", ".no_exist")
 class _Listed(Struct):
     blob_id: str = ""
     lfs_sha256: str | None = None
+    xet_hash: str | None = None
 
 
 class _TreeRecord(Struct):
@@ -33,8 +38,12 @@ class _TreeRecord(Struct):
 def find(folder: Folder, listing: Listing) -> list[Candidate]:
     """Puts one plain folder in place of the cache's own, for the layouts that follow."""
     if any(name.startswith("models--") for name in folder.folders):
-        folder.folders.pop("blobs", None)  # a store for the whole cache, reached only by links
-    named = folder.name.startswith("models--") and not folder.folders.keys().isdisjoint(_OWN_FOLDERS[:2])
+        folder.shared_blobs = folder.folders.pop("blobs", None)
+        for file in folder.shared_blobs.below() if folder.shared_blobs else ():
+            file.taken = True
+    named = folder.name.startswith("models--") and not folder.folders.keys().isdisjoint(
+        ("blobs", "snapshots", "trees")
+    )
     if not named and not {"snapshots", "refs"} <= folder.folders.keys():
         return []
     cache = _Cache(folder, listing)
@@ -49,6 +58,7 @@ def find(folder: Folder, listing: Listing) -> list[Candidate]:
     plain = Folder(
         commit, filenames.join(folder.path, f"snapshots/{commit}"), folder, repo=(namespace, model)
     )
+    plain.revisions = revisions.usable(commit, cache.tags(commit))
     plain.litter, plain.twins = cache.bookkeeping(), cache.twins
     for path, file in sorted(files.items()):
         _place(plain, path, file)
@@ -61,6 +71,9 @@ class _Cache:
         self._folder, self._listing = folder, listing
         self._own = {name: folder.folders.pop(name, Folder(name, "", folder)) for name in _OWN_FOLDERS}
         self._blobs = {name: file for name, file in self._own["blobs"].files.items() if _BLOB.fullmatch(name)}
+        self._trees: dict[str, dict[str, _Listed]] = {}
+        if folder.parent and folder.parent.shared_blobs:
+            self._find_shared(folder.parent.shared_blobs)
         self._by_size = defaultdict(list)
         for name, blob in self._blobs.items():
             self._by_size[blob.size].append(name)
@@ -68,6 +81,33 @@ class _Cache:
         for own in self._own.values():
             for file in own.below():
                 file.taken = True
+
+    def _find_shared(self, store: Folder) -> None:
+        """Stand the shared file in for each blob that was a link to it, and is now lost or mere text."""
+        commits = (name.removesuffix(".json") for name in self._own["trees"].files)
+        listed = (item for commit in commits for item in self._listed(commit).values())
+        hashes = {item.lfs_sha256: item.xet_hash for item in listed if item.lfs_sha256 and item.xet_hash}
+        for name, blob in self._blobs.items():
+            if blob.fault and blob.links:
+                hashes[name] = blob.links[0].entry.target.rpartition("/")[2]
+            elif blob.size <= _LINK_AS_TEXT_BYTES and (
+                text := _LINK_AS_TEXT.fullmatch(self._listing.peek(blob))
+            ):
+                hashes[name] = text[1].decode()
+            elif blob.size:
+                hashes.pop(name, None)
+        for name, xet in hashes.items():
+            if _BLOB.fullmatch(name) and _BLOB.fullmatch(xet) and (shared := store.file(f"{xet[:2]}/{xet}")):
+                old = self._blobs.get(name)
+                self._blobs[name] = replace(shared, name=name, links=(*old.links, *old.parts) if old else ())
+
+    def tags(self, commit: str) -> list[str]:
+        """The refs that point at this commit."""
+        refs = self._own["refs"]
+        files = islice(refs.below(), limits.TAG_PEEKS)
+        return [
+            refs.relative(f.origin) for f in files if first_word(self._listing.peek(f, limits.KIB)) == commit
+        ]
 
     def commits(self) -> list[str]:
         """The one that was asked for, or else `main`, then the newest first."""
@@ -125,7 +165,8 @@ class _Cache:
     def _resolve(self, file: File, listed: str | None) -> File:
         if file.links:
             blob = file.links[0].entry.target.rpartition("/")[2]
-            if blob in self._blobs and file.fault:  # an absolute link, into the cache where it was made
+            # An absolute link, into the cache where it was made, or one to a blob that was itself a link.
+            if blob in self._blobs and (file.fault or file.parts != self._blobs[blob].parts):
                 return replace(self._from_blob(blob, file.name, file.origin), links=file.links)
             return replace(file, claims=(_claim(blob),)) if blob in self._blobs else file
         if file.size <= _LINK_AS_TEXT_BYTES:
@@ -142,13 +183,16 @@ class _Cache:
 
     def _tree(self, commit: str) -> dict[str, str]:
         """Blob names by path. The paths come from the stick, so only plain relative ones are taken."""
-        record = self._own["trees"].files.get(f"{commit}.json")
-        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            data = self._listing.peek(record, limits.MANIFEST_BYTES) if record else b""
-            files = msgspec.json.decode(data, type=_TreeRecord).files
-            blobs = {path: item.lfs_sha256 or item.blob_id for path, item in files.items()}
-            return {path: blob for path, blob in blobs.items() if _BLOB.fullmatch(blob) and _is_plain(path)}
-        return {}
+        blobs = {path: item.lfs_sha256 or item.blob_id for path, item in self._listed(commit).items()}
+        return {path: blob for path, blob in blobs.items() if _BLOB.fullmatch(blob) and _is_plain(path)}
+
+    def _listed(self, commit: str) -> dict[str, _Listed]:
+        if commit not in self._trees:
+            record, self._trees[commit] = self._own["trees"].files.get(f"{commit}.json"), {}
+            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                data = self._listing.peek(record, limits.MANIFEST_BYTES) if record else b""
+                self._trees[commit] = msgspec.json.decode(data, type=_TreeRecord).files
+        return self._trees[commit]
 
 
 def _is_plain(path: str) -> bool:
