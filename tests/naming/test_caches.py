@@ -93,7 +93,9 @@ def shared(tmp_path):
     files["model.safetensors"] |= {"lfs_sha256": blob.name, "xet_hash": XET}
     tiny.write(snapshot.parents[1] / f"trees/{COMMIT}.json", {"format_version": 1, "files": files})
     size = blob.stat().st_size
-    assert publish_blob_to_shared_store(blob_path=str(blob), xet_hash=XET, cache_dir=cache, expected_size=size)
+    assert publish_blob_to_shared_store(
+        blob_path=str(blob), xet_hash=XET, cache_dir=cache, expected_size=size
+    )
     return snapshot
 
 

@@ -65,7 +65,9 @@ def test_one_organisation_gives_the_alias_and_the_result_says_where_from():
 
 def test_doubt_gives_none():
     assert "several: acme/a, other/a" in claimed(bare(CARD, Mention("other/a", "config.json")))
-    assert "made from" in claimed(bare(Mention("acme/a", "README.md", True), Mention("acme/a", "config.json")))
+    assert "made from" in claimed(
+        bare(Mention("acme/a", "README.md", True), Mention("acme/a", "config.json"))
+    )
     assert "no file shows" in claimed(bare(Mention("acme/b", "config.json")))
 
 

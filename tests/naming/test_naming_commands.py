@@ -77,7 +77,9 @@ def test_a_typed_alias_follows_its_model_and_goes_with_it(box, stick, signer, tm
     box.run("verify", expect=0)
     box.run("audit", "export", tmp_path / "audit", expect=0)
     texts = {path.suffix: path.read_text() for path in (tmp_path / "audit").iterdir()}
-    assert all(words in texts[".html"] for words in ("office/chat, given by", "Renamed from tiny", "ticket 7"))
+    assert all(
+        words in texts[".html"] for words in ("office/chat, given by", "Renamed from tiny", "ticket 7")
+    )
     assert "office/chat" in texts[".csv"]
     assert any("modelintake:aliases" in path.read_text() for path in (tmp_path / "audit").glob("*.json"))
 
@@ -88,7 +90,9 @@ def test_a_typed_alias_follows_its_model_and_goes_with_it(box, stick, signer, tm
 
 def test_no_name_gets_round_rollback_protection(box, stick, signer, tmp_path):
     old, new = (
-        signer.pack(tiny.gguf(stick / f"{n}.gguf", seed=n), tmp_path / str(n), "--name", "acme/a", "--serial", n)
+        signer.pack(
+            tiny.gguf(stick / f"{n}.gguf", seed=n), tmp_path / str(n), "--name", "acme/a", "--serial", n
+        )
         for n in (1, 2)
     )
     box.run("import", new, expect=0)
@@ -124,7 +128,9 @@ def test_the_first_release_and_this_one_agree(old_box, stick, tmp_path):
     signer.box = old_box.upgraded()
     snapshot = sticks.hub_cache(tmp_path / "hub", "acme/pinned", seed=1)
     tiny.write(snapshot.parents[1] / "refs/v2", sticks.COMMIT)
-    assert old_box.one("import", signer.pack(snapshot, tmp_path / "package"), expect=0)["evidence"] == "signed"
+    assert (
+        old_box.one("import", signer.pack(snapshot, tmp_path / "package"), expect=0)["evidence"] == "signed"
+    )
 
     box = signer.box
     again = box.one("import", source, expect=0)
@@ -132,6 +138,5 @@ def test_the_first_release_and_this_one_agree(old_box, stick, tmp_path):
     assert "already-installed" in codes(again)
     run_the_advice(box, said(again, "no-alias"))
     assert served(box)["acme/tiny"] == before["digest"]
-    assert box.one("show", "acme/pinned")["revisions"] == [sticks.COMMIT]
-    box.run("rename", "tiny", "small", expect=0)
+    assert box.one("rename", "acme/pinned", "acme/kept", expect=0)["revisions"] == [sticks.COMMIT]
     box.run("verify", expect=0)

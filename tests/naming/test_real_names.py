@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 
@@ -67,7 +66,9 @@ def test_plain_downloads_do_their_jobs_by_hub_name_and_by_commit(box, tmp_path):
         asked.append((job, repo, record.read_text().split()[0]))
     env = {"HOME": str(tmp_path), "HF_HUB_CACHE": str(box.state / "runtimes/hub"), "HF_HUB_OFFLINE": "1"}
     env |= {"PATH": os.defpath, "OMP_NUM_THREADS": "1"}
-    done = subprocess.run([sys.executable, "-c", CLIENT, json.dumps(asked)], env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", CLIENT, json.dumps(asked)], env=env, capture_output=True, text=True
+    )
     subprocess.run(["find", box.state, "-type", "f", "-size", "+10M", "-delete"])
     assert done.stdout.split() == list(JOBS), done.stderr[-3000:]
 

@@ -29,7 +29,9 @@ def answers(depot):
     found = {}
     for revision in ("main", OLD, NEW, "v1", "v1/rc", "refs/pr/1"):
         try:
-            path = snapshot_download("acme/tiny", revision=revision, cache_dir=depot.hub, local_files_only=True)
+            path = snapshot_download(
+                "acme/tiny", revision=revision, cache_dir=depot.hub, local_files_only=True
+            )
         except errors.LocalEntryNotFoundError:
             continue
         except IsADirectoryError:  # `v1`, where there is a `v1/rc`

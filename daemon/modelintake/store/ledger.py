@@ -20,7 +20,12 @@ from modelintake.store.database import Database
 from modelintake.system.root import Root
 
 _PAGE = 200
-_REVISIONS = "json_extract(result, '$.commit', '$.revisions')"
+# Of an intake, as a JSON list. A record of format 1 has at most a signed commit, among its facts.
+_REVISIONS = (
+    "coalesce(json_extract(result, '$.revisions'), (SELECT json_array(json_extract(value, '$.package.commit')) "
+    "FROM json_each(facts, '$.vouching.signatures') "
+    "WHERE json_extract(value, '$.key') = json_extract(release, '$.key')))"
+)
 _UNTOLD = "It has not been told yet."
 _TELL = "Start the daemon, or run `modelintake verify`."
 
@@ -68,9 +73,8 @@ def lost(root: Root, cause: str) -> Damaged:
 
 
 def _read_revisions(stored: str | None) -> tuple[str, ...]:
-    """A record from before there were revisions may have a signed commit."""
-    commit, known = msgspec.json.decode(stored or "[null, null]")
-    return revisions.usable(commit) if known is None else tuple(known)
+    found = msgspec.json.decode(stored or "[]", type=list[str | None])
+    return revisions.usable(*revisions.split(filter(None, found))) if found else ()
 
 
 class Ledger:
@@ -254,9 +258,9 @@ class Ledger:
             if not (item.code == "no-alias" and any("/" in alias.name for alias in now))
             and not (item.code == "alias" and item.file and item.file not in still_claimed)
         )
-        return replace(result, aliases=now, findings=findings, revisions=self._revisions(result.name))
+        return replace(result, aliases=now, findings=findings, revisions=self.revisions_of(result.name))
 
-    def _revisions(self, name: str) -> tuple[str, ...]:
+    def revisions_of(self, name: str) -> tuple[str, ...]:
         query = f"SELECT {_REVISIONS} FROM names JOIN intakes ON id = current WHERE name = ?"
         return _read_revisions(self.db.value(query, name))
 
@@ -347,7 +351,7 @@ class Ledger:
             serials=lineage.serials(self.db, facts),
             installed_as=tuple(self.db.column(names, facts.digest)),
             relatives=lineage.relatives(self.db, facts),
-            revisions=self._revisions(facts.name),
+            revisions=self.revisions_of(facts.name),
             names=aliases.uses(
                 self.db, [facts.name, *(one.name for one in facts.inspection.mentions)], [facts.name]
             ),

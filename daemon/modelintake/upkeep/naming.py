@@ -42,6 +42,7 @@ def rename(store: Store, policy: Policy, old: str, new: str, reason: str | None)
             aliases.move(ledger.db, old, new)
             if new.lower() != old.lower():
                 aliases.take_away(ledger.db, new, old, store.actor, renamed=True)
+            record = record._replace(result=replace(record.result, revisions=ledger.revisions_of(new)))
             for version in filter(None, (ledger.record(binding.previous or 0), record)):
                 _rename_version(store, version, old, new, reason)
     return record.id
