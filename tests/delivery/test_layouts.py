@@ -192,7 +192,11 @@ def test_litter_is_ignored_also_in_a_signed_package(box, stick, tmp_path, signer
         for folder in (stick, stick / "tiny"):
             tiny.write(folder / name, b"\0\5\x16\7")
     result = box.one("import", stick, expect=0)
-    assert (result["evidence"], installed(result), codes(result)) == ("signed", MODEL, {"not-tried"})
+    assert (result["evidence"], installed(result), codes(result)) == (
+        "signed",
+        MODEL,
+        {"not-tried", "no-alias"},
+    )
 
 
 @pytest.mark.parametrize(

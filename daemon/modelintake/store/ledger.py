@@ -22,7 +22,8 @@ from modelintake.system.root import Root
 _PAGE = 200
 # Of an intake, as a JSON list. A record of format 1 has at most a signed commit, among its facts.
 _REVISIONS = (
-    "coalesce(json_extract(result, '$.revisions'), (SELECT json_array(json_extract(value, '$.package.commit')) "
+    "coalesce(json_extract(result, '$.revisions'), "
+    "(SELECT json_array(json_extract(value, '$.package.commit')) "
     "FROM json_each(facts, '$.vouching.signatures') "
     "WHERE json_extract(value, '$.key') = json_extract(release, '$.key')))"
 )
