@@ -29,7 +29,7 @@ def paths(info, inside=()):
 @pytest.mark.parametrize("kind", STORED, ids=lambda kind: kind.__name__)
 def test_every_field_is_stored(kind):
     wanted, stored = (set(paths(msgspec.inspect.type_info(one))) for one in (kind, STORED[kind]))
-    if kind is Model:  # these belong to a name, and the ledger fills them in for each
+    if kind.__name__ == "Model":  # these belong to a name, and the ledger fills them in for each
         wanted = {field for field in wanted if not field.startswith(("alias", "revisions"))}
     assert wanted and sorted(wanted - stored) == []
 
