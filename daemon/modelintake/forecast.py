@@ -18,7 +18,7 @@ from modelintake.policy.decide import Decision, decide
 from modelintake.policy.facts import Facts, History, NameUse
 from modelintake.policy.load import load_policy
 from modelintake.policy.schema import Policy
-from modelintake.runtimes.reconcile import foreign_names, rivals, strangers
+from modelintake.runtimes.clashes import foreign_names, rivals, strangers
 from modelintake.source.tree import Tree
 from modelintake.store import trust_log
 from modelintake.store.ledger import Ledger, was_used

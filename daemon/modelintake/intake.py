@@ -20,7 +20,7 @@ from modelintake.delivery.find import Candidate, Found, find
 from modelintake.policy.decide import Decision, decide
 from modelintake.policy.facts import Facts, Waiver, fingerprint
 from modelintake.policy.schema import Policy, TrialPolicy
-from modelintake.runtimes.reconcile import foreign_names, rivals, strangers
+from modelintake.runtimes.clashes import foreign_names, rivals, strangers
 from modelintake.source.tree import Tree
 from modelintake.staging.copy import Copy
 from modelintake.store import deliveries, trust_log

@@ -9,7 +9,7 @@ import msgspec
 
 from fixtures import tiny
 from modelintake.policy.schema import Policy
-from modelintake.runtimes import reconcile
+from modelintake.runtimes import clashes, reconcile
 from modelintake.store.ledger import Ledger
 from modelintake.store.store import create
 from modelintake.system.root import Root
@@ -56,8 +56,8 @@ class Depot:
         return self._ask(reconcile.reconcile)
 
     def clashes(self, model):
-        rivals = reconcile.rivals(self.root, self.policy, list(self.models.values()), model)
-        return rivals + self._ask(reconcile.strangers, model)
+        rivals = clashes.rivals(self.root, self.policy, list(self.models.values()), model)
+        return rivals + self._ask(clashes.strangers, model)
 
     def survey(self):
         return {entry.kind: entry for entry in self._ask(reconcile.survey)}

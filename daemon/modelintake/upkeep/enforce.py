@@ -13,7 +13,7 @@ from modelintake.core.results import Withdrawal
 from modelintake.policy import vouching
 from modelintake.policy.decide import numbered
 from modelintake.policy.facts import Release
-from modelintake.runtimes.reconcile import whereabouts
+from modelintake.runtimes.rows import whereabouts
 from modelintake.store import aliases, ownership, trust_log
 from modelintake.store.blobs import BLOBS, QUARANTINE
 from modelintake.store.ledger import Ledger, Record

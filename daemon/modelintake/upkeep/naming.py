@@ -9,7 +9,7 @@ from modelintake.policy import aliases as rules
 from modelintake.policy import vouching
 from modelintake.policy.facts import Facts, History
 from modelintake.policy.schema import Policy
-from modelintake.runtimes.reconcile import rivals, strangers
+from modelintake.runtimes.clashes import rivals, strangers
 from modelintake.store import aliases, ownership, trust_log
 from modelintake.store.ledger import Ledger, Record
 from modelintake.store.store import Store

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from modelintake.core.errors import Declined, UsageError
 from modelintake.core.results import Result, Withdrawal
-from modelintake.runtimes.reconcile import whereabouts
+from modelintake.runtimes.rows import whereabouts
 from modelintake.store import aliases, ownership
 from modelintake.store.blobs import QUARANTINE
 from modelintake.store.store import Store
