@@ -4,8 +4,9 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/modelintake
 BIN := .venv/bin
 PIP := $(BIN)/pip --disable-pip-version-check --quiet
 TORCH := 2.13.0
+LLAMA := systemd/packages/pins/llama-cpp-python.lock
 
-.PHONY: run check test lint docs loaders llama-wheel runtimes deb deb-loaders test-vm fuzz histories soak bench clean
+.PHONY: run check test lint docs loaders llama-wheel runtimes deb deb-loaders rpm rpm-loaders locks test-vm test-boxes fuzz histories soak bench clean
 
 run: .venv/.core
 	$(BIN)/python -m fixtures.demo local
@@ -13,7 +14,7 @@ run: .venv/.core
 
 # The inner loop: what needs no loader, runtime or guest, and is quick.
 check: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not (real or slow or vm)'
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not (real or slow or vm or boxes)'
 
 test: lint loaders runtimes
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -27,11 +28,20 @@ lint: .venv/.dev
 docs: .venv/.core
 	$(BIN)/python docs/generate.py
 
-deb: .venv/.dev
-	$(BIN)/python systemd/deb/build.py
+# ARCH=amd64 or ARCH=arm64 builds only that one.
+BUILD = $(BIN)/python systemd/packages/build.py $(ARCH:%=--arch %)
 
-deb-loaders: .venv/.dev llama-wheel
-	$(BIN)/python systemd/deb/build.py --loaders
+deb rpm: .venv/.core
+	$(BUILD) $@
+
+deb-loaders rpm-loaders: .venv/.core llama-wheel
+	$(BUILD) --loaders $(@:-loaders=)
+
+locks: .venv/.core llama-wheel
+	$(BIN)/python systemd/packages/relock.py
+
+test-boxes: .venv/.dev
+	$(BIN)/pytest -m boxes tests/boxes
 
 test-vm: .venv/.dev llama-wheel runtimes
 	$(BIN)/pytest -m vm tests/vm
@@ -73,10 +83,10 @@ clean:
 
 # Compiled once, for any x86-64 or Arm machine and not only for this one. It takes some minutes.
 llama-wheel: .venv/.core
-	ls $(CACHE)/wheels/llama_cpp_python-*.whl >/dev/null 2>&1 || \
+	ls $(CACHE)/wheels/llama_cpp_python-$$(sed -n 's/.*==\([^ ]*\) .*/\1/p' $(LLAMA))-*.whl >/dev/null 2>&1 || \
 	CMAKE_BUILD_PARALLEL_LEVEL=$$(nproc) \
 	CMAKE_ARGS='-DGGML_NATIVE=OFF -DGGML_OPENMP=OFF -DLLAVA_BUILD=OFF -DLLAMA_OPENSSL=OFF' \
-	    $(PIP) wheel --no-deps --wheel-dir $(CACHE)/wheels llama-cpp-python
+	    $(PIP) wheel --no-deps --wheel-dir $(CACHE)/wheels --require-hashes --requirement $(LLAMA)
 
 # Real Ollama and llama.cpp for the tests. With neither these nor micromamba, the tests that need them skip.
 # Each has its own prefix, because in a shared one Ollama loads llama.cpp's libggml and crashes.

@@ -1,3 +1,3 @@
 """The front door for AI models on an air-gapped Linux box."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

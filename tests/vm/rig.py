@@ -44,7 +44,13 @@ def guest_image():
 def installer_stick(folder, *, loaders):
     """A stick with what `make deb` or `make deb-loaders` builds from the source as it is now."""
     content = folder / "installer"
-    build = [sys.executable, PROJECT / "systemd/deb/build.py", content / "modelintake"]
+    build = [
+        sys.executable,
+        PROJECT / "systemd/packages/build.py",
+        "deb",
+        content / "modelintake",
+        "--arch=amd64",
+    ]
     subprocess.run([*build, *["--loaders"] * loaders], check=True, stdout=subprocess.DEVNULL)
     size = sum(path.stat().st_size for path in content.rglob("*"))
     stick = images.volume(folder / "installer.img", "fat32", content, label="INSTALL", mib=size // 2**20 + 64)

@@ -13,6 +13,7 @@ from modelintake.core import filenames, limits
 from modelintake.core.errors import Failure
 from modelintake.delivery.listing import Part, is_unchanged
 from modelintake.source.tree import Tree
+from modelintake.system import libc
 
 _SWAPPED = (errno.ELOOP, errno.ENOTDIR, errno.ENOENT)
 _FORGET_BYTES = 32 * limits.MIB
@@ -104,5 +105,5 @@ def _is_cached(descriptor: int, size: int) -> bool:
     if sys.platform == "linux":
         with suppress(OSError):
             places = (size * number // _PROBES for number in range(_PROBES))
-            return all(os.preadv(descriptor, [bytearray(1)], at, os.RWF_NOWAIT) for at in places)
+            return all(libc.read_if_cached(descriptor, at) for at in places)
     return False

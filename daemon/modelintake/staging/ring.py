@@ -21,6 +21,7 @@ from modelintake.core import limits
 from modelintake.core.errors import Failure, Refusal
 from modelintake.core.findings import Finding
 from modelintake.staging.reading import Reader
+from modelintake.system import libc
 from modelintake.system.child import Child, Jail
 
 T = TypeVar("T")
@@ -28,7 +29,6 @@ T = TypeVar("T")
 _SLOT_BYTES = 4 * limits.MIB
 _SLOTS = 6
 _BLOCK_BYTES = 4096
-_F_SEAL_FUTURE_WRITE = 0x10
 _JUDGED_AFTER_BYTES = 64 * limits.MIB
 
 
@@ -36,7 +36,7 @@ class Ring:
     """Copies one file at a time."""
 
     def __init__(self, *, scan: bool) -> None:
-        self._descriptor = os.memfd_create("modelintake-ring", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        self._descriptor = libc.memory_file("modelintake-ring")
         self._child: Child | None = None
         self._read_bytes = 0
         self._reading = self._hashing = 0.0  # seconds that the reader has spent on each
@@ -44,8 +44,7 @@ class Ring:
             os.ftruncate(self._descriptor, _SLOTS * _SLOT_BYTES)
             self._memory = memoryview(mmap.mmap(self._descriptor, 0))
             # From here on only the mapping above can write, so the child cannot change what it is shown.
-            seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | _F_SEAL_FUTURE_WRITE | fcntl.F_SEAL_SEAL
-            fcntl.fcntl(self._descriptor, fcntl.F_ADD_SEALS, seals)
+            libc.seal(self._descriptor, but_mappings=True)
             if scan:
                 self._child = Child("modelintake.staging.scanning", Jail(), pass_fds=[self._descriptor])
         except OSError:

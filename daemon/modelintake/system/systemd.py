@@ -73,13 +73,12 @@ def _send_entry(entry: bytes) -> None:
 
 def _send_as_file(sender: socket.socket, entry: bytes) -> None:
     """An entry too large for a datagram travels in a sealed memory file."""
-    import fcntl
+    from modelintake.system import libc
 
-    with open(os.memfd_create("entry", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC), "wb") as file:
+    with open(libc.memory_file("entry"), "wb") as file:
         file.write(entry)
         file.flush()
-        seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SEAL
-        fcntl.fcntl(file, fcntl.F_ADD_SEALS, seals)
+        libc.seal(file.fileno())
         socket.send_fds(sender, [], [file.fileno()])
 
 
