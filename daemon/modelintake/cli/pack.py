@@ -14,7 +14,8 @@ from modelintake.core.errors import UsageError
 from modelintake.core.evidence import Trust
 from modelintake.core.findings import Verdict
 from modelintake.packing import hub, target
-from modelintake.packing.pack import Order, Origin, Packed, pack
+from modelintake.packing.against import against
+from modelintake.packing.pack import Checked, Order, Origin, Packed, pack
 from modelintake.policy import values
 from modelintake.policy.load import load_policy
 from modelintake.policy.schema import Policy
@@ -54,6 +55,13 @@ def _piece_size(_: click.Context, __: click.Parameter, typed: str | None) -> int
     callback=_piece_size,
     help="Cut larger files into pieces of this size, or `fat32`. A FAT32 stick is recognised without it.",
 )
+@click.option(
+    "--against",
+    "original",
+    metavar="ORIGINAL",
+    help="Compare the model with this path or hf:org/name, and sign the outcome. An edited one is refused.",
+)
+@click.option("--sign-anyway", is_flag=True, help="With --against, sign whatever the outcome is.")
 @json_option
 @click.pass_obj
 def command(
@@ -66,6 +74,8 @@ def command(
     include: tuple[str, ...],
     strip_code: bool,
     split: int | None,
+    original: str | None,
+    sign_anyway: bool,
     as_json: bool,
 ) -> None:
     """Check a model as the box would, and make the folder OUT a signed package of it.
@@ -79,20 +89,28 @@ def command(
         raise UsageError(
             "--include chooses what to download from hf:. To pack one local file, give its path."
         )
+    if sign_anyway and original is None:
+        raise UsageError("--sign-anyway goes with --against ORIGINAL.")
     target.require_empty(out)
     order = Order(out, signing_key(key_file), serial, name, split, strip_code)
     policy = load_policy(root.policy) if os.access(root.policy, os.R_OK) else Policy(version=1)
     trust = load_trust(root.trust) if os.access(root.trust, os.R_OK) else Trust()
     with progress_bar() as progress:
+
+        def vet(checked: Checked) -> Checked:
+            if original is None:
+                return checked
+            return against(checked, original, anyway=sign_anyway, progress=progress, remark=_remark)
+
         if from_hub:
             remote = hub.resolve(source, include, remark=_remark)
             target.require_room(out, remote.sizes, target.NO_ROOM)
             with hub.download(remote, progress, _remark) as (origin, done):
-                packed = pack(origin, order, policy, trust, progress)
+                packed = pack(origin, order, policy, trust, progress, vet)
                 if packed.package:
                     done()
         else:
-            packed = pack(Origin(Path(source)), order, policy, trust, progress)
+            packed = pack(Origin(Path(source)), order, policy, trust, progress, vet)
     signer = fingerprint(order.key.public_key())
     if as_json:
         emit(

@@ -20,6 +20,7 @@ from modelintake.compare.vocabulary import (
 )
 from modelintake.core import filenames, limits
 from modelintake.formats import gguf
+from modelintake.formats.tokenizers.tables import readable
 
 SETTINGS_FILES = frozenset({"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"})
 
@@ -61,10 +62,6 @@ def _report(account: Account, found: Iterable[tuple[str, str]], file: str = "") 
         account.differs("tokenizer", prefix + where, message)
     if rest := sum(1 for _ in found):
         account.differs("tokenizer", f"{prefix}and more", f"{rest:,} more of this kind differ.")
-
-
-def readable(token: str) -> str:
-    return token.replace("\u0120", " ").replace("\u2581", " ")
 
 
 def _token(token: str | None) -> str:

@@ -211,6 +211,10 @@ _NOTES: _Table = {
         "A text file differs from its checksum only in its line ends, as git's `autocrlf` leaves it.",
         "Clone with `git -c core.autocrlf=false clone`, or use `hf download`.",
     ),
+    "signer-compared": (
+        "The signer states how the model compares with its original. The box has not checked that.",
+        NOTHING,
+    ),
     "already-installed": ("This very model is installed already.", NOTHING),
     "replaced": (
         "This model took the place of an earlier version, which is kept.",

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from modelintake.core.findings import Finding
+from modelintake.core.text import shorten, some
 
 SIGNATURE_FILE = "model.sig"
 PACKAGE_FILE = "modelintake.json"
@@ -95,6 +96,24 @@ class SplitFile(Struct, frozen=True):
     pieces: tuple[str, ...]  # named PATH.001, PATH.002 and so on
 
 
+class Statement(Struct, frozen=True, kw_only=True):
+    """What `pack --against` found for one model of a package. The box cannot check it."""
+
+    model: str  # that model's digest
+    original: str  # the name of what it was compared with
+    digest: str  # and its digest
+    weights: str  # the verdict of `diff`
+    differs: tuple[str, ...] = ()  # the parts that have a difference
+    unchecked: tuple[str, ...] = ()  # and those that could not be compared in full
+
+    @property
+    def words(self) -> str:
+        differs = f"it differs in {some(self.differs)}" if self.differs else "no difference was found"
+        unchecked = f"; not compared in full: {some(self.unchecked)}" if self.unchecked else ""
+        original = f"{shorten(self.original, 200)} (digest {shorten(self.digest)})"
+        return f"compared with {original}: weights {shorten(self.weights)}; {differs}{unchecked}"
+
+
 class Package(Struct, frozen=True, kw_only=True):
     """The content of `modelintake.json`, which `pack` writes and signs."""
 
@@ -105,6 +124,7 @@ class Package(Struct, frozen=True, kw_only=True):
     commit: str | None = None
     tags: tuple[str, ...] = ()  # and branches, at that commit
     split: tuple[SplitFile, ...] = ()
+    against: tuple[Statement, ...] = ()
 
 
 class Signature(Struct, frozen=True):

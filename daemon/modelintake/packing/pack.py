@@ -1,6 +1,6 @@
 """From a model on the workstation to a signed package, by way of the box's own checks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -62,10 +62,16 @@ class Checked(NamedTuple):
 
 
 def pack(
-    origin: Origin, order: Order, policy: Policy, trust: Trust, progress: Progress = no_progress
+    origin: Origin,
+    order: Order,
+    policy: Policy,
+    trust: Trust,
+    progress: Progress = no_progress,
+    vet: Callable[[Checked], Checked] = lambda checked: checked,
 ) -> Packed:
-    """Check a model and, if it passes, write its package to `order.out`."""
-    with check(origin, order, policy, trust, progress) as (results, package, files, _):
+    """Check a model and, if it passes, write its package to `order.out`. `vet` has the last word."""
+    with check(origin, order, policy, trust, progress) as checked:
+        results, package, files, _ = vet(checked)
         return Packed(results, package and seal(files, package, order.key, order.out, order.split, progress))
 
 

@@ -63,7 +63,7 @@ def decide(
     signed = next((one for one in serials if one.key == key and one.name.lower() == facts.name.lower()), None)
     release = Release(facts.digest, key, signed.serial if signed else None)
     findings += [*rules.evidence(facts, policy, evidence), *rules.naming(facts, policy, trust, evidence)]
-    findings += rules.kind_of_model(facts, policy, evidence)
+    findings += [*rules.kind_of_model(facts, policy, evidence), *rules.statements(facts, evidence)]
     history = replace(history, serials=tuple(s for s in history.serials if s.digest not in facts.digests))
     succession = [*rules.succession(facts.name, release, signed, trust, history)]
     if verdict_of(findings) is not Verdict.QUARANTINED:

@@ -62,6 +62,14 @@ def evidence(facts: Facts, policy: Policy, evidence: Evidence) -> Iterator[Findi
         yield finding("unverified", f"{_EVIDENCE[evidence.level]}; the policy requires `{required}`", fix=fix)
 
 
+def statements(facts: Facts, evidence: Evidence) -> Iterator[Finding]:
+    """What the signer says of this very model. An unsigned manifest says nothing."""
+    package = evidence.signature.package if evidence.signature else None
+    for statement in package.against if package else ():
+        if statement.model == facts.digest:
+            yield finding("signer-compared", f"{evidence.signer} states that it was {statement.words}")
+
+
 def naming(facts: Facts, policy: Policy, trust: Trust, evidence: Evidence) -> Iterator[Finding]:
     """Whether those who vouch for the model may give it this name."""
     name = facts.name

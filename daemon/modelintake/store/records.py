@@ -177,6 +177,15 @@ class StoredSplit(Struct):
     pieces: tuple[str, ...]
 
 
+class StoredStatement(Struct):
+    model: str
+    original: str
+    digest: str
+    weights: str
+    differs: tuple[str, ...] = ()
+    unchecked: tuple[str, ...] = ()
+
+
 class StoredPackage(Struct, kw_only=True):
     format: int = 1
     name: str
@@ -185,6 +194,7 @@ class StoredPackage(Struct, kw_only=True):
     commit: str | None = None
     tags: tuple[str, ...] = ()
     split: tuple[StoredSplit, ...] = ()
+    against: tuple[StoredStatement, ...] = ()
 
 
 class StoredSignature(Struct):
