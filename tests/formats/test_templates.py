@@ -115,7 +115,32 @@ UNSAFE += [
         "{% for k in [0] %}{{ messages[loop.cycle(KEY)] }}{% endfor %}",
     )
 ]
+TABLE = "{% set table = {'en': 1} %}{% set got = table[code ~ region] %}"
+# Each is one step beyond a lookup, a sort or a reused variable that passes.
+UNSAFE += [
+    TABLE + "{{ got.get('a') }}",
+    TABLE + "{% set table = got %}{{ table.get('a') }}",
+    TABLE + "{{ {'strip': got}.strip() }}{{ got.strip() }}",
+    TABLE + "{% set n = namespace(strip=got) %}{{ n.strip() }}",
+    TABLE + "{{ dict([('strip', got)]).strip() }}",
+    TABLE + "{{ got['_' ~ code] }}",
+    "{% set table = {'a': 1} %}{{ table['_' * 2 ~ code] }}",
+    "{% set table = {'a': 1} %}{{ table[dict(__init__=0)|first] }}",
+    "{% set a = dict(_order=1) %}{{ messages|map(attribute='_order')|list }}",
+    "{% set a = dict(__x=1) %}{{ messages|sort(attribute='__x') }}",
+    "{% set loop = messages %}{{ messages|map(attribute='c' ~ loop.index)|list }}",
+    f"{{{{ messages[code|int({KEY})] }}}}",
+    f"{{% set k = 'a' %}}{{% if tools %}}{{% set k = {KEY} %}}{{% endif %}}{{{{ messages[k] }}}}",
+    f"{{% set k = 'a' %}}{{% macro f() %}}{{{{ messages[k] }}}}{{% endmacro %}}{{% set k = {KEY} %}}",
+]
+GUARDED = (
+    "{% set table = {'a': 1} %}{% set k = a ~ b %}{{ messages.get('a') }}{% if k in table %}@{% endif %}"
+)
+UNSAFE += [GUARDED.replace("@", use) for use in ("{{ table[k].get('a') }}", "{{ table[k ~ k] }}")]
 NOTED = [
+    GUARDED.replace("@", "{{ table[k] }}"),
+    TABLE + "{{ got.strip() }}{{ table.get('a') }}",
+    "{% for m in messages %}{{ tools|map(attribute='c' ~ loop.index0)|list }}{% endfor %}",
     "{% macro f() %}{% endmacro %}{% set all = [] %}{% set all = all + [f] %}{{ all[0](*[]) }}",
     "{{ messages['tool_' ~ name] }}{{ messages[role ~ '_content'] }}{{ messages['key_%d' % 1] }}",
     "{{ tools[name|replace('functions.', '')] }}{{ tools[group ~ '.' ~ name] }}",
@@ -129,6 +154,8 @@ NOTED = [
     "{{ count * 100001 }}",
 ]
 ORDINARY = [
+    "{% set calls = [dict(_order=2), dict(_order=1)] %}{{ calls|sort(attribute='_order') }}",
+    "{% for k in [a ~ b] %}{{ k }}{% endfor %}{% for k in ['role'] %}{{ messages[0][k] }}{% endfor %}",
     "{% for k in ['tool_calls', 'role'] + extra %}{{ messages[0][k] }}{% endfor %}",
     "{% set names = dict(tool_call='a') %}{% for k in names %}{{ names[k] }}{% endfor %}",
     "{{ roles[messages[0].role|lower|trim] }}{{ ids[call.id|string] }}{{ tools[name.split('.')[-1]] }}",

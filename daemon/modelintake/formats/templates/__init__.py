@@ -4,6 +4,7 @@ import hashlib
 import re
 import string
 from collections.abc import Iterator
+from functools import cached_property
 
 from jinja2 import Environment, TemplateSyntaxError, nodes
 from jinja2.ext import Extension, loopcontrols
@@ -13,8 +14,9 @@ from modelintake.core import limits, text
 from modelintake.core.findings import finding
 from modelintake.core.model import Template
 from modelintake.formats.report import Report, quote
+from modelintake.formats.templates import tables
 from modelintake.formats.templates.flow import Flow, Gives
-from modelintake.formats.templates.syntax import is_internal, literal, walk
+from modelintake.formats.templates.syntax import is_internal, is_number, literal, walk
 
 _DUNDER = re.compile(
     r"__(?:class|mro|bases?|subclasses|globals|builtins|import|init|dict|code|closure|func|self|module|call"
@@ -86,11 +88,20 @@ class _Rules:
     def __init__(self, tree: nodes.Template) -> None:
         self.refusals: dict[str, str] = {}
         self.notes: dict[str, str] = {}
-        self._flow = Flow(tree)
+        self._tree, self._flow = tree, Flow(tree)
         self._plain_formats: set[int] = set()
         for node in walk(tree):  # a call comes before what it calls
             self._line = node.lineno
             self._visit(node)
+
+    @cached_property
+    def _is_inert(self) -> bool:
+        return tables.lookups_are_inert(self._tree)
+
+    def _is_table_lookup(self, lookup: nodes.Getitem) -> bool:
+        if self.refusals or not tables.is_own_table(lookup.node, self._flow):
+            return False
+        return self._is_inert or tables.is_only_printed(lookup, self._tree)
 
     def _refuse(self, rule: str, what: str) -> None:
         self.refusals.setdefault(what, f"{what} ({rule}, line {self._line})")
@@ -135,7 +146,9 @@ class _Rules:
         self._member(node.node, literal(node.arg) or "", "T3")
         if not isinstance(node.arg, nodes.Const | nodes.Slice):
             key = self._flow.of(node.arg)
-            if Gives.ANY_NAME in key:
+            if Gives.ANY_NAME in key and self._is_table_lookup(node):
+                self._note("T5", "looks up a computed key in a table of its own")
+            elif Gives.ANY_NAME in key:
                 self._refuse("T5", "builds a subscript that could name Python's internals")
             elif Gives.BUILT in key:
                 self._note("T5", "builds a subscript from pieces")
@@ -162,13 +175,21 @@ class _Rules:
     def _attribute(self, name: str, attribute: nodes.Expr) -> None:
         if isinstance(attribute, nodes.Const):
             parts = re.split(r"[.,]", str(attribute.value))
+            if not any(map(is_internal, parts)) and name == "sort" and self._sets_key(attribute.value):
+                return  # a key of the template's own making, and `sort` gives no value away
             if any(part.startswith("_") or is_internal(part) for part in parts):
                 self._refuse("T4", f"has `{name}` read {quote(attribute.value)}")
+        elif _is_numbered(attribute) and "loop" not in self._flow.bindings.variables:
+            self._note("T4", f"has `{name}` read a numbered attribute")
         elif self._flow.of(attribute) & (Gives.ANY_NAME | Gives.PRIVATE | Gives.BUILT):
             # No piece makes joined text safe here, since each dot starts another name.
             self._refuse("T4", f"has `{name}` read a computed attribute that could be private")
         else:
             self._note("T4", f"has `{name}` read a computed attribute")
+
+    def _sets_key(self, name: object) -> bool:
+        pairs = (node.key for node in walk(self._tree) if isinstance(node, nodes.Keyword | nodes.Pair))
+        return any(name == (key if isinstance(key, str) else literal(key)) for key in pairs)
 
     def _call(self, call: nodes.Call) -> None:
         match called := call.node:
@@ -203,6 +224,21 @@ class _Rules:
             self._refuse("T10", f"repeats something over {limits.TEMPLATE_REPEAT:,} times")
         else:
             self._note("T10", "multiplies by a large number")
+
+
+def _is_numbered(name: nodes.Node) -> bool:
+    """A plain word and a number, as in `'c' ~ loop.index0`."""
+    match name:
+        case nodes.Concat(nodes=[word, number]):
+            return (literal(word) or "").isalpha() and (is_number(number) or _is_loop_count(number))
+    return False
+
+
+def _is_loop_count(node: nodes.Node) -> bool:
+    match node:
+        case nodes.Getattr(node=nodes.Name(name="loop"), attr="index" | "index0"):
+            return True
+    return False
 
 
 def _factors(node: nodes.Node) -> Iterator[nodes.Node]:

@@ -28,6 +28,11 @@ def stored_in(name: str) -> str:
     return f"{name}[]"
 
 
+def assigned_at(target: int) -> str:
+    """The variable for one assignment alone, from the `id` of its target."""
+    return f"#{target}"
+
+
 def arguments(call: nodes.Call | nodes.Filter) -> list[nodes.Node]:
     return list(call.iter_child_nodes(exclude=("node",)))
 
@@ -86,6 +91,7 @@ class Bindings:
             self.sources[f".{target.attr}"].append(source)
             self.sources[ANY_MEMBER].append(_read(f".{target.attr}"))
         elif isinstance(target, nodes.Name):
+            self.sources[assigned_at(id(target))].append(source)
             self.sources[target.name].append(source)
 
     def _assignments(self, node: nodes.Node) -> Iterator[tuple[nodes.Node, nodes.Node]]:

@@ -2,8 +2,8 @@
 
 A key is allowed if it is a number, a value from the conversation, a whole literal that names nothing
 internal, or joined text with a literal piece that rules such names out. Every operation that is not listed
-here counts as able to make any name. Order and scope are ignored: a variable may hold anything that is
-ever assigned to its name.
+here counts as able to make any name. A variable may hold anything that is ever assigned to its name,
+unless `reaching` knows better.
 """
 
 import re
@@ -14,6 +14,7 @@ from enum import Flag, auto
 from jinja2 import nodes
 
 from modelintake.formats.templates import bindings
+from modelintake.formats.templates.reaching import Reaching
 from modelintake.formats.templates.syntax import (
     CUT,
     GIVE_NO_TEXT,
@@ -24,6 +25,7 @@ from modelintake.formats.templates.syntax import (
     could_end_internal,
     could_start_private,
     is_internal,
+    is_number,
     literal,
 )
 
@@ -52,6 +54,7 @@ _BUILT = Gives.TEXT | Gives.BUILT
 class Flow:
     def __init__(self, tree: nodes.Template) -> None:
         self.bindings = bindings.Bindings(tree)
+        self.reaching = Reaching(tree)
         self._held: dict[str, Gives] = defaultdict(lambda: Gives.PLAIN)
         self._read: set[str] = set()
         self._settle()
@@ -85,7 +88,7 @@ class Flow:
             case nodes.Div() | nodes.FloorDiv() | nodes.Pow():
                 return Gives.PLAIN
             case nodes.Name():
-                return self._name(node.name)
+                return self._name(node.name, self.reaching.targets.get(id(node)))
             case nodes.Getitem(arg=nodes.Slice()):
                 return _reshaped(self.of(node.node))
             case nodes.Getitem():
@@ -96,6 +99,8 @@ class Flow:
                 return self._joined(node.nodes, self._any(node.nodes[:-1]))
             case nodes.AssignBlock(filter=None, body=[nodes.Output(nodes=pieces)]):
                 return self._joined(pieces, self._any(pieces[:-1]))
+            case nodes.Add() | nodes.Sub() if is_number(node.left) or is_number(node.right):
+                return Gives.PLAIN  # anything but a number raises an error here
             case nodes.Add():
                 return self._added(_terms(node))
             case nodes.Sub():  # the keys of a dict can be subtracted from
@@ -126,16 +131,24 @@ class Flow:
             found |= self.of(part)
         return found
 
-    def _name(self, name: str) -> Gives:
-        found = self._variable(name) | self._variable(bindings.stored_in(name))
+    def _name(self, name: str, targets: Iterable[int] | None = None) -> Gives:
+        found = self._variable(bindings.stored_in(name))
+        for each in map(bindings.assigned_at, targets) if targets else [name]:
+            found |= self._variable(each)
         if name in self.bindings.macros or name == "caller" or _SPECIAL_TOKEN.fullmatch(name):
             return found | _UNKNOWN  # a macro gives away its own name and those of its parameters
         return found | Gives.NAMESPACE if name == "loop" else found
 
     def _member(self, owner: nodes.Node, name: str | None) -> Gives:
-        if name is not None and self.bindings.is_namespace(owner):
-            return self._name(f".{name}")
-        return self._picked(self.of(owner))
+        if name is not None and isinstance(owner, nodes.Name) and self.bindings.is_namespace(owner):
+            return self._named_member(name) | self._variable(bindings.stored_in(owner.name))
+        found = self.of(owner)
+        if name is not None and found is Gives.NAMESPACE:  # one that was handed to a macro
+            return self._named_member(name)
+        return self._picked(found)
+
+    def _named_member(self, name: str) -> Gives:
+        return self._name(f".{name}") | self._variable(bindings.stored_in(bindings.ANY_MEMBER))
 
     def _picked(self, found: Gives) -> Gives:
         """An item, a member or a character. One character names nothing until it is joined to others."""
@@ -187,6 +200,8 @@ class Flow:
                 return _boxed(self._any(arguments)) | Gives.DICT
             case nodes.Name(name="namespace"):
                 return self._any([*call.args, call.dyn_args, call.dyn_kwargs]) | Gives.NAMESPACE
+            case nodes.Name():  # a function of the runtime's, such as a speech model's dictionary
+                return _UNKNOWN | Gives.BOXED
             case nodes.Getattr(attr="format"):
                 return _formatted(called.node)
             case nodes.Getattr():
@@ -198,8 +213,8 @@ class Flow:
 
     def _applied(self, name: str, subject: Gives, arguments: list[nodes.Node]) -> Gives:
         """The result of a filter or a method."""
-        if name in GIVE_NO_TEXT:
-            return Gives.PLAIN
+        if name in GIVE_NO_TEXT:  # `int` and `float` give back their default
+            return self._any(arguments) if name in ("int", "float") else Gives.PLAIN
         if name in KEEP_TEXT and not arguments:
             return subject
         if name in KEEP_ITEMS:

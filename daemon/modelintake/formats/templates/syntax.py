@@ -48,6 +48,16 @@ def literal(node: nodes.Node | None) -> str | None:
     return None
 
 
+def is_number(node: nodes.Node) -> bool:
+    """By its form alone."""
+    match node:
+        case nodes.Const(value=int() | float()) | nodes.Filter(name="length" | "count"):
+            return True
+        case nodes.Filter(name="int", args=[], kwargs=[], dyn_args=None, dyn_kwargs=None):
+            return True  # an argument would be given back as it is, in place of a number
+    return False
+
+
 def walk(tree: nodes.Node) -> Iterator[nodes.Node]:
     """Each node before its children."""
     waiting = [tree]
