@@ -6,7 +6,7 @@ store gives up root for good, so what only root may do has the rest done in a ch
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 from msgspec.structs import replace
 
 from modelintake.core import wording
-from modelintake.core.errors import Damaged, Failure, PolicyError, UsageError
-from modelintake.core.results import Lingering, Progress, Result, Withdrawal, no_progress
+from modelintake.core.errors import Damaged, Failure, PolicyError, Stopping, UsageError
+from modelintake.core.results import Lingering, OnlyCopy, Progress, Result, Withdrawal, no_progress
 from modelintake.policy.schema import Policy
 from modelintake.store import trust_log
 from modelintake.store.blobs import QUARANTINE
@@ -56,23 +56,26 @@ class Box:
         self.root, self.listener, self.actor = root, listener or Listener(), actor or real_user()
         self.loaded: Policy | None = None  # the daemon's, which only a reload replaces
         self.pending = False  # whether a runtime had yet to catch up, when they were last told
+        self._recorded: list[int] = []  # the events that were added through this box
         # The daemon's, which uploads on another thread. It is told whether to give that a moment.
         self.uploader: Callable[[bool], None] | None = None
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if store := self.__dict__.pop("store", None):
-            store.ledger.close()
+            with closing(store.ledger):
+                if isinstance(error, Stopping):
+                    from modelintake.upkeep.cut_short import account
+
+                    account(error, store.ledger, self._recorded)
 
     @cached_property
     def store(self) -> Store:
         """Gives up root. Raises Damaged if the ledger is lost."""
         become_service_user(self.root)
-        return Store(
-            self.root, self.actor, self.listener.witness or (_to_journal if self.root.is_system else None)
-        )
+        return Store(self.root, self.actor, self._witness)
 
     @cached_property
     def intake(self) -> "Intake":
@@ -194,13 +197,14 @@ class Box:
         """The model's name and its answer, from the trial's sandbox."""
         from modelintake.trial.run import ask
 
-        with self.intake.trial_lock(), self.store.workspace() as scratch:
+        with self.store.workspace() as scratch:
             policy, installed = self.policy(), self.store.ledger.installed()
             model = next((model for model in installed if model.name.lower() == name.lower()), None)
             if model is None:
                 raise UsageError(f"No model is in use as {name}. `modelintake list` shows the names.")
-            self.listener.progress("Asking", model.name, 0, 0)
-            return model.name, ask(model, prompt, policy.trial, scratch, installed)
+            with self.intake.trial_lock(model):
+                self.listener.progress("Asking", model.name, 0, 0)
+                return model.name, ask(model, prompt, policy.trial, scratch, installed)
 
     # Changing
 
@@ -270,13 +274,15 @@ class Box:
         self.store.keep_reserve()
         return self.details(str(intake)).result, lingering
 
-    def purge(self, numbers: Sequence[int], reason: str | None) -> tuple[list[Result], int]:
-        """The intakes, and the bytes that are left in the quarantine."""
+    def purge(
+        self, numbers: Sequence[int], reason: str | None
+    ) -> tuple[list[Result], int, tuple[OnlyCopy, ...]]:
+        """The intakes, the bytes that are left in the quarantine, and what was dropped and is now gone."""
         from modelintake.upkeep.removal import purge
 
         with self._caught_up().on_reserve():
-            results = purge(self.store, numbers, reason)
-        return results, self.store.ledger.area_size(QUARANTINE)
+            results, lost = purge(self.store, numbers, reason)
+        return results, self.store.ledger.area_size(QUARANTINE), lost
 
     def recover(self, which: str, folder: Path) -> "Recovery":
         """Write an intake's files into `folder`, under the names that they came with. Stays root."""
@@ -368,6 +374,12 @@ class Box:
         with suppress(UsageError, OSError):
             self.catch_up()
         return store
+
+    def _witness(self, link: Link) -> None:
+        if not self.uploader:  # the daemon's log is its account
+            self._recorded.append(link.seq)
+        if witness := self.listener.witness or (_to_journal if self.root.is_system else None):
+            witness(link)
 
     def _in_force(self) -> Policy | None:
         from modelintake.upkeep import policies

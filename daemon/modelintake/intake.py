@@ -9,13 +9,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from modelintake import judge
-from modelintake.core import text
+from modelintake.core import private_names, text
 from modelintake.core.codes import Trait
 from modelintake.core.errors import Failure, UsageError
 from modelintake.core.evidence import Trust
 from modelintake.core.findings import Finding, Verdict, finding
 from modelintake.core.model import Source, Use
-from modelintake.core.results import Approval, Progress, Result, Trial
+from modelintake.core.results import Approval, Model, Progress, Result, Trial
 from modelintake.delivery.find import Candidate, Found, find
 from modelintake.policy.decide import Decision, decide
 from modelintake.policy.facts import Facts, Waiver, fingerprint
@@ -28,6 +28,7 @@ from modelintake.store.blobs import link_tree
 from modelintake.store.commit import Action, commit, commit_failure
 from modelintake.store.ledger import Ledger
 from modelintake.store.store import Store
+from modelintake.system.claims import Claims
 from modelintake.system.owners import owner_of
 
 
@@ -129,6 +130,7 @@ class Intake:
                     name=name,
                     progress=self.progress,
                     durable=True,
+                    claims=Claims.on_disk(self.store.root),
                     is_kept=self.store.ledger.has_earlier_edition,
                 ):
                     if patient and (signs := _unfinished(model.facts)):
@@ -143,7 +145,7 @@ class Intake:
             if patient and (sign := judge.failure_finding(error)).code == "source-changed":
                 unfinished.append(sign)
             else:
-                results.append(self._fail(candidate.name, delivery, error))
+                results.append(self._fail(candidate.name, delivery, error, candidate))
         return Taken(candidate, tuple(results), tuple(copies), frozenset(safe), tuple(unfinished))
 
     def conclude(
@@ -206,9 +208,13 @@ class Intake:
         self.announce(result)
         return result
 
-    def trial_lock(self) -> AbstractContextManager[None]:
-        """One loader at a time, so that two never count on the same memory."""
-        return self.store.lock("trial", "another trial to end")
+    def trial_lock(self, model: Model | None = None) -> AbstractContextManager[None]:
+        """Claim the memory that a loader may take for this model. With no model, claim all of it."""
+        from modelintake.trial.run import most_memory
+        from modelintake.trial.sharing import memory_for_trial
+
+        most = most_memory(model, self.store.ledger.installed()) if model else None
+        return memory_for_trial(self.store.root, most)
 
     def _try(self, model: judge.Examined, policy: TrialPolicy, so_far: Decision, work: Path) -> Trial:
         facts, ledger = model.facts, self.store.ledger
@@ -223,18 +229,26 @@ class Intake:
             return Trial("not-tried", (reason,))
         from modelintake.trial.run import try_model
 
-        with self.trial_lock(), judge.workspace(work) as place, judge.workspace(work) as scratch:
+        with (
+            self.trial_lock(facts.as_model()),
+            judge.workspace(work) as place,
+            judge.workspace(work) as scratch,
+        ):
             self.progress("Trying", facts.name, 0, 0)
             link_tree(place / "model", {f.path: model.copy.folder / str(f.blob) for f in facts.files(*Use)})
             return try_model(facts.as_model(str(place / "model")), policy, scratch, ledger.installed())
 
-    def _fail(self, name: str, delivery: deliveries.Delivery, error: Exception) -> Result:
+    def _fail(
+        self, name: str, delivery: deliveries.Delivery, error: Exception, candidate: Candidate | None = None
+    ) -> Result:
         result = judge.failed(name, delivery.source, error)
         trace = (
             None
             if isinstance(error, OSError | Failure | UsageError)
             else "".join(traceback.format_exception(error))
         )
+        if candidate and candidate.private:
+            result, trace = private_names.concealed(result, candidate.origin), None
         with suppress(OSError, Failure):  # a disk that cannot take the model may not take this either
             result = commit_failure(self.store, result, delivery.number, trace)
         self.announce(result)

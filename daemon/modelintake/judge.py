@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from msgspec.structs import replace
 
@@ -26,8 +26,12 @@ from modelintake.signatures.programs import verifiers
 from modelintake.source.tree import Tree
 from modelintake.staging.copy import Copy
 from modelintake.staging.stage import stage
+from modelintake.system import pulse
 from modelintake.system.child import Child, ChildOutOfMemory, Jail, run_confined, seconds_for
 from modelintake.system.files import remove_tree, sha256_of
+
+if TYPE_CHECKING:  # it needs Linux, and `check` does not
+    from modelintake.system.claims import Claims
 
 
 class Examined(NamedTuple):
@@ -46,11 +50,11 @@ def workspace(parent: Path | None = None) -> Iterator[Path]:
     """A private folder that is gone afterwards."""
     if parent is None and "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK):
         parent = Path("/var/tmp")  # /tmp is often memory, and models are large
-    folder = Path(tempfile.mkdtemp(prefix="modelintake-", dir=parent))
-    try:
+    with ExitStack() as stack:
+        with pulse.uninterrupted():
+            folder = Path(tempfile.mkdtemp(prefix="modelintake-", dir=parent))
+            stack.callback(remove_tree, folder)
         yield folder
-    finally:
-        remove_tree(folder)
 
 
 class Examiner:
@@ -154,6 +158,7 @@ def examine_candidate(
     name: str | None = None,
     progress: Progress = no_progress,
     durable: bool = False,
+    claims: "Claims | None" = None,
     is_kept: editions.IsKept = editions.nothing_kept,
 ) -> Iterator[Examined]:
     """Stage and examine one candidate under `work`: one model, or each model in an archive."""
@@ -171,6 +176,7 @@ def examine_candidate(
             max_size=policy.max_model_size,
             min_free=policy.min_free_space if durable else 0,
             durable=durable,
+            claims=claims,
         )
         for copy in copies:
             progress("Checking", copy.staged.name, 0, 0)

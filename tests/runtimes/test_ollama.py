@@ -60,7 +60,7 @@ def test_shards_are_merged_into_the_file_that_they_were_split_from(depot, ollama
     whole = tiny.gguf_bytes(tiny.gguf_metadata(), dict(tensors[0::2] + tensors[1::2]))
     assert layers(ollama)["model"] == hashlib.sha256(whole).hexdigest()
     assert layers(ollama)["model"] in depot.said("ollama")
-    assert not (depot.root.private / "merging").exists()
+    assert not any(depot.root.private.glob("merging*"))
 
 
 @pytest.mark.parametrize("build", [tiny.gguf_shards, lambda folder: tiny.gguf(folder / "t.gguf", seed=9)])

@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 
 from fixtures import tiny
+from modelintake.core.kinds import Kind
+from modelintake.core.private_names import is_private
+from tests.support import codes, wait_for
 from tests.watching import drop, ledger
 
 PDF = b"%PDF-1.7\n%\xe2\xe3\xcf\xd3\n" + bytes(range(256)) * 8
@@ -85,3 +88,64 @@ def test_root_writes_what_the_service_user_reads(box, stick, tmp_path):
     assert contents(tmp_path / "back") == contents(stick)
     assert (tmp_path / "back/a.gguf").stat().st_uid == 0
     assert "There is no intake" in box.run("recover", 7, tmp_path / "none", expect=2, prefix=prefix).stderr
+
+
+def holders(folder, secret):
+    return [path for path in folder.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
+
+
+def test_a_documents_name_is_in_show_and_recover_alone_until_it_is_purged(box, tmp_path):
+    daemon = box.start()
+    (box.drop / "Merger with Initech.pdf").write_bytes(PDF)
+    (verdict,) = wait_for(lambda: box.events("verdict"))
+    wait_for(lambda: not any(box.drop.iterdir()))
+    number = verdict["id"]
+    assert "Merger with Initech.pdf" in box.run("show", number, expect=0).stdout
+    box.run("recover", number, tmp_path / "back", expect=0)
+    assert contents(tmp_path / "back") == {"Merger with Initech.pdf": PDF}
+    box.run("retry", number, expect=1)
+    box.run("audit", "export", tmp_path / "audit", expect=0)
+    assert not holders(tmp_path / "audit", "Initech")
+    assert holders(box.root, "Initech") == [box.state / "private/ledger.db"]
+    said = [box.run(*words).stdout for words in (["list", "--all", "--json"], ["status"], ["purge", number])]
+    assert "only copy of document" in said[-1]
+    assert "Initech" not in "".join([*said, box.run("show", number, "--json").stdout])
+    assert not holders(box.root, "Initech") and daemon.poll() is None
+
+
+def test_a_document_that_fails_is_not_named_either(box):
+    box.policy(min_free_space="900 TB")
+    (box.drop / "Initech.docx").write_bytes(PDF)
+    assert codes(box.one("run", "--once", expect=2)) == {"no-space"}
+    assert not holders(box.state, "Initech")
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "private"),
+    [
+        ("offer.pdf", Kind.UNKNOWN, True),
+        ("offer.docx", Kind.ZIP, True),
+        ("scan.JPG", Kind.IMAGE, True),
+        ("offer.pdf", Kind.PICKLE, False),
+        ("offer.pdf", Kind.PROGRAM, False),
+        ("setup.py", Kind.TEXT, False),
+        ("model.gguf", Kind.HTML, False),
+        ("weights.bin", Kind.UNKNOWN, False),
+    ],
+)
+def test_the_auditor_keeps_the_name_of_whatever_may_be_a_model_or_a_program(name, kind, private):
+    assert is_private(name, kind) is private
+
+
+def test_remove_and_purge_say_when_the_last_copy_of_a_dropped_file_goes(box, stick):
+    model = tiny.gguf(stick / "a.gguf")
+    drop(box, model)
+    box.run("import", model, "--name", "twin", expect=0)
+    box.run("import", tiny.gguf(stick / "b.gguf", seed=1), expect=0)
+    assert "only copy" not in box.run("remove", "b", expect=0).stdout
+    assert box.json("remove", "a", expect=0)["only_copies"] == []
+    assert "only copy of a.gguf" in box.run("remove", "twin", expect=0).stdout
+    box.policy(require="signed")
+    first, second = (drop(box, stick / "b.gguf")[0]["id"] for _ in range(2))
+    assert box.json("purge", first, expect=0)["only_copies"] == []
+    assert box.json("purge", second, expect=0)["only_copies"] == [{"intake": second, "files": ["b.gguf"]}]

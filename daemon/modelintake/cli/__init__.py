@@ -96,6 +96,9 @@ def cli(context: click.Context, root: str | None) -> None:
     """
     if root == "":  # an unset shell variable must not mean the real box
         raise click.BadParameter("it is empty.", param_hint="--root")
+    from modelintake.cli.ending import unwinding_on_signals
+
+    context.with_resource(unwinding_on_signals())
     context.obj = Root.at(root)
 
 
@@ -108,7 +111,9 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     try:
         status = cli.main(prog_name="modelintake", standalone_mode=False)
-    except Exception as error:
+    except SystemExit:
+        raise
+    except BaseException as error:
         from modelintake.cli.errors import report
 
         status = report(error, as_json="--json" in sys.argv[1:])

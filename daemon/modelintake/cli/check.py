@@ -7,8 +7,10 @@ import click
 from modelintake.cli.common import json_option
 from modelintake.cli.deliveries import find_models, name_option, path_argument, report, source_at
 from modelintake.cli.display import say
+from modelintake.cli.ending import telling
 from modelintake.cli.progress import progress_bar
 from modelintake.core.errors import UsageError
+from modelintake.core.results import Result
 from modelintake.forecast import Forecast
 from modelintake.policy.decide import BY_NUMBER
 from modelintake.source.broker import open_tree
@@ -35,7 +37,9 @@ def command(root: Root, path: Path, name: str | None, as_json: bool) -> None:
                 become_service_user(root)
         forecast = Forecast(root, lambda remark: say(remark, err=True))
         found = find_models(tree, name)
-        results = list(forecast.results(tree, found, source, name, progress))
+        results: list[Result] = []
+        with telling(results):
+            results.extend(forecast.results(tree, found, source, name, progress))
     if not as_json and any(BY_NUMBER.search(item.fix) for result in results for item in result.findings):
         say("A check keeps nothing. To get the ID that a step below asks for, `import` the model.", err=True)
     report(results, found.notices, found.unrelated, as_json)

@@ -2,32 +2,53 @@
 
 import errno
 import os
+import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
 
 import click
 
 from modelintake.cli.common import emit
-from modelintake.core.errors import Declined, Failure, PolicyError, Refusal, UsageError
+from modelintake.core.errors import Declined, Failure, PolicyError, Refusal, Stopping, UsageError
 from modelintake.core.text import printable
 
 
-def report(error: Exception, *, as_json: bool) -> int:
+def report(error: BaseException, *, as_json: bool) -> int:
     lines = [printable(line) for line in _describe(error)]
-    if isinstance(error, click.ClickException):
-        error.show()
-    else:
-        click.echo("\n".join(lines), err=True)
-    if as_json:
-        emit(results=[], error="\n".join(lines))
+    results = error.results if isinstance(error, Stopping) else []
+    with _if_anybody_reads(sys.stdout):
+        if as_json:
+            emit(results=results, error="\n".join(lines))
+        elif results:
+            from modelintake.cli.display import print_verdict
+
+            for result in results:
+                print_verdict(result)
+    with _if_anybody_reads(sys.stderr):
+        if isinstance(error, click.ClickException):
+            error.show()
+        else:
+            click.echo("\n".join(lines), err=True)
     return 1 if isinstance(error, Declined | Refusal) else 2
 
 
-def _describe(error: Exception) -> list[str]:
+@contextmanager
+def _if_anybody_reads(stream: TextIO) -> Iterator[None]:
+    """A terminal that was closed changes no exit code."""
+    try:
+        yield
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _describe(error: BaseException) -> list[str]:
     match error:
         case click.ClickException():
             return [error.format_message()]
-        case click.Abort():
-            return ["Interrupted."]
+        case click.Abort() | KeyboardInterrupt() | Stopping():
+            return ["Interrupted.", *getattr(error, "__notes__", ())]
         case PolicyError():
             return error.problems
         case UsageError():

@@ -3,7 +3,7 @@ import click
 from modelintake.cli.common import emit, json_option, reason_option
 from modelintake.cli.display import say
 from modelintake.cli.opening import open_box
-from modelintake.core import text
+from modelintake.core import text, wording
 from modelintake.system.root import Root
 
 
@@ -15,13 +15,16 @@ from modelintake.system.root import Root
 def command(root: Root, numbers: tuple[int, ...], reason: str | None, as_json: bool) -> None:
     """Delete what these intakes have in the quarantine. The ledger keeps their records.
 
-    For an accepted model that is its set-aside files. A copy that came by a drop folder may be the only one.
+    For an accepted model that is its set-aside files. A copy that came by a drop folder may be the only one:
+    `recover` gives it back first.
     """
     with open_box(root) as box:
-        results, left = box.purge(numbers, reason)
+        results, left, lost = box.purge(numbers, reason)
     if as_json:
-        emit(results=results, quarantine_size=left)
+        emit(results=results, quarantine_size=left, only_copies=lost)
         return
     for result in results:
         say(f"Purged intake {result.id} ({result.name}).")
+    for one in lost:
+        say(wording.only_copy(one))
     say(f"The quarantine now holds {text.size(left)}.")

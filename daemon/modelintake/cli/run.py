@@ -1,10 +1,11 @@
 import os
 import sys
+from contextlib import suppress
 
 import click
 
 from modelintake.cli.common import emit, exit_code, json_option
-from modelintake.core.errors import PolicyError, UsageError
+from modelintake.core.errors import PolicyError, Stopping, UsageError
 from modelintake.service.daemon import Daemon
 from modelintake.service.drop.watcher import DropWatcher
 from modelintake.service.logs import open_log
@@ -29,14 +30,21 @@ def command(root: Root, once: bool, style: str, as_json: bool) -> None:
     """Watch the drop folders, and on the installed box also USB sticks.
 
     SIGHUP reloads the policy, and SIGTERM stops the daemon with exit code 0. It exits 78 on a bad policy.
-    With --once, the exit code is that of the worst verdict.
+    With --once, the exit code is that of the worst verdict, or 2 if a signal cuts it short.
     """
     if as_json and not once:
         raise click.UsageError("--json goes with --once. For a log in JSON, use --log json.")
     become_service_user(root)
+    if once:
+        sys.exit(_once(_reporter(root, style, as_json), as_json))
+    with suppress(Stopping):
+        _serve(_reporter(root, style, as_json))
+
+
+def _reporter(root: Root, style: str, as_json: bool) -> Reporter:
     log = open_log(style)
     try:
-        reporter = Reporter(root, log)
+        return Reporter(root, log)
     except UsageError as error:  # starting again would not help
         problems = error.problems if isinstance(error, PolicyError) else [str(error)]
         for problem in problems:
@@ -45,10 +53,11 @@ def command(root: Root, once: bool, style: str, as_json: bool) -> None:
         if as_json:
             emit(results=[], error=str(error))
         sys.exit(os.EX_CONFIG)
-    if once:
-        sys.exit(_once(reporter, as_json))
+
+
+def _serve(reporter: Reporter) -> None:
     watchers: list[Watcher] = [DropWatcher()]
-    if root.is_system:
+    if reporter.root.is_system:
         from modelintake.service.usb.watcher import UsbWatcher
 
         watchers.append(UsbWatcher())
@@ -59,7 +68,7 @@ def command(root: Root, once: bool, style: str, as_json: bool) -> None:
 
 def _once(reporter: Reporter, as_json: bool) -> int:
     daemon, results = Daemon(reporter, ()), []
-    with daemon.running():
+    with reporter.box, daemon.running():
         daemon.turn()
         reporter.box.policy()
         results = DropWatcher().drain(reporter)

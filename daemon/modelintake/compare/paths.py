@@ -88,7 +88,16 @@ def _copied(tree: Tree, candidate: Candidate, label: str, folder: Path, progress
 
     options = {"keep_all": False, "durable": False}
     copies = list(
-        stage(tree, candidate, folder, progress=progress, max_size=2**20 * limits.GIB, min_free=0, **options)
+        stage(
+            tree,
+            candidate,
+            folder,
+            progress=progress,
+            max_size=2**20 * limits.GIB,
+            min_free=0,
+            claims=None,
+            **options,
+        )
     )
     if len(copies) != 1:
         raise _several(label, [copy.staged.origin for copy in copies])

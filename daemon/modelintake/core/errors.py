@@ -1,6 +1,11 @@
 """A bad delivery, a failing machine and a wrong call are different errors. Anything else is a bug."""
 
+from typing import TYPE_CHECKING
+
 from modelintake.core.findings import Finding, finding
+
+if TYPE_CHECKING:
+    from modelintake.core.results import Result
 
 
 class Refusal(Exception):
@@ -44,4 +49,8 @@ class Damaged(UsageError):
 
 
 class Stopping(BaseException):
-    """The process was asked to stop. Raised at a safe point, so that long work unwinds cleanly."""
+    """The process was asked to stop. Work unwinds, and adds its verdicts and notes of what it had done."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.results: list[Result] = []

@@ -86,6 +86,7 @@ class Staged(Struct, frozen=True):
     archive: Archive | None = None
     revisions: tuple[str, ...] = ()  # the commit and the tags that its layout shows
     former: tuple[FormerModel, ...] = ()
+    private: bool = False  # see `private_names`
 
 
 class ValueScan(Struct, frozen=True):

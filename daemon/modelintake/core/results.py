@@ -134,6 +134,13 @@ class Lingering(Struct, frozen=True):
     fix: str
 
 
+class OnlyCopy(Struct, frozen=True):
+    """Files that came by a drop folder, and of which the box has just deleted its last copy."""
+
+    intake: int
+    files: tuple[str, ...]
+
+
 class Withdrawal(Struct, frozen=True):
     """A model that was removed or revoked, and where it had been."""
 
@@ -142,6 +149,7 @@ class Withdrawal(Struct, frozen=True):
     runtimes: tuple[str, ...] = ()  # the kinds of runtime that had it
     unseen: tuple[str, ...] = ()  # those among them whose server cannot be asked
     remains_as: tuple[str, ...] = ()  # other names under which the same model is still installed
+    only_copies: tuple[OnlyCopy, ...] = ()
 
 
 class Problem(Struct, frozen=True):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from modelintake.core import text
 from modelintake.core.codes import Effect
 from modelintake.core.findings import Finding, Verdict
-from modelintake.core.results import Alias, Lingering, Result, Withdrawal
+from modelintake.core.results import Alias, Lingering, OnlyCopy, Result, Withdrawal
 
 
 def headline(result: Result) -> str:
@@ -72,6 +72,13 @@ def withdrawal(done: Withdrawal, behind: Sequence[Lingering]) -> list[str]:
     if not done.runtimes:
         return [f"Moved {what} into the quarantine. No runtime had it."]
     return [f"Withdrew {what} from {text.some(done.runtimes)} into the quarantine.", *unseen(done)]
+
+
+def only_copy(lost: OnlyCopy) -> str:
+    return (
+        f"That deleted the box's only copy of {text.some(lost.files)}, which came by a drop folder as intake "
+        f"{lost.intake}. There may be no other."
+    )
 
 
 def unseen(done: Withdrawal) -> list[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from modelintake.core import filenames, kinds, limits
+from modelintake.core import filenames, kinds, limits, private_names
 from modelintake.core.codes import Effect
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Change, FormerModel, Role
@@ -24,6 +24,7 @@ class Candidate:
     folder: Folder  # evidence is looked for here and above; `find` leaves its `files` empty
     variant: str | None = None
     is_archive: bool = False
+    private: bool = False  # see `core.private_names`
     revisions: tuple[str, ...] = ()
     members: dict[str, Member] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
@@ -96,6 +97,13 @@ class Candidate:
         self.origins.add(file.origin)
         self.spent += file.links
         self._put(path, file, role)
+
+    def make_private(self) -> None:
+        """Go by the stand-in, and drop what was found so far, since that gives the name."""
+        members = list(self.members.values())
+        self.name, self.private, self.members, self.findings = private_names.STAND_IN, True, {}, []
+        for member in members:
+            self._put(private_names.STAND_IN, member.file, member.role)
 
     def mark(self, path: str | None, change: Change) -> None:
         """Record that release a3dfdd8 did otherwise with this member, so that its digest keeps working.

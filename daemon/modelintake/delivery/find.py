@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from modelintake.core import filenames, limits, names
+from modelintake.core import filenames, limits, names, private_names
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Role
 from modelintake.core.text import plural
@@ -98,7 +98,8 @@ def _group(listing: Listing, *, archives: bool) -> Found:
     for candidate in candidates:
         _check_count(candidate)
         candidate.revisions = revisions.of(candidate, listing)
-        gatherer.attach(candidate)
+        if not candidate.private:  # a checksum list could give its name away
+            gatherer.attach(candidate)
     unrelated = sum(not file.taken for file in files)
     if not candidates and not notices:
         notices.append(_no_model(listing))
@@ -124,6 +125,9 @@ def _strays(listing: Listing) -> list[Candidate]:
             continue
         candidate = Candidate(names.make(filenames.stem(file.name)), file.origin, listing.top)
         path = candidate.add(file, Role.ASIDE)
+        if private_names.is_private(file.name, identify.sniff(listing, file)):
+            candidate.make_private()
+            path = candidate.name
         what = (
             "an archive with no model in it" if identify.is_archive(file) else identify.sniff(listing, file)
         )

@@ -12,6 +12,7 @@ from modelintake.core.model import Inspection, Role, Staged, StagedFile
 from modelintake.core.results import Model
 from modelintake.runtimes.protocol import NotNow, Unsupported
 from modelintake.system.child import Jail, run_confined, seconds_for
+from modelintake.system.claims import Claims
 from modelintake.system.files import remove_tree
 from modelintake.trial import parts
 
@@ -31,16 +32,20 @@ def check_layers(model: Model) -> None:
 
 
 @contextmanager
-def merged(model: Model, folder: Path, spare: int) -> Iterator[tuple[Path, str]]:
+def merged(model: Model, folder: Path, spare: int, claims: Claims) -> Iterator[tuple[Path, str]]:
     """The shards as one inspected file in `folder`, with its SHA-256. `spare` bytes of the disk stay free."""
     hashes = {file.path: file.sha256 for file in model.files}
     shards, size, out = parts.weights(model), parts.weight_bytes(model), folder / _MERGED
+
+    def fitting(claimed: int) -> int:
+        if shutil.disk_usage(folder).free < size + spare + claimed:
+            fix = "Free some room with `modelintake purge` or `modelintake remove`."
+            raise NotNow(f"Merging the shards needs {text.size(size)} of the disk for a while.", fix)
+        return size
+
     remove_tree(folder)
     folder.mkdir(0o700, parents=True)
     try:
-        if shutil.disk_usage(folder).free < size + spare:
-            fix = "Free some room with `modelintake purge` or `modelintake remove`."
-            raise NotNow(f"Merging the shards needs {text.size(size)} of the disk for a while.", fix)
         request = {
             "shards": [str(Path(model.path, path)) for path in shards],
             "hashes": [hashes[path] for path in shards],
@@ -48,7 +53,8 @@ def merged(model: Model, folder: Path, spare: int) -> Iterator[tuple[Path, str]]
         }
         jail = Jail([Path(model.path)], [folder], seconds=seconds_for(3 * size), file_size=2 * size)
         try:
-            sha256 = run_confined(f"{_WORK}:merge", request, str, jail)
+            with claims.claim(fitting):
+                sha256 = run_confined(f"{_WORK}:merge", request, str, jail)
         except Refusal as refusal:
             raise NotNow(str(refusal), "Run `modelintake verify`.") from refusal
         _inspect(model, out, sha256)

@@ -21,6 +21,7 @@ from modelintake.policy.schema import Policy, RuntimePolicy
 from modelintake.runtimes import gguf_prep
 from modelintake.runtimes.loopback import Server
 from modelintake.runtimes.protocol import Died, NotNow, Unsupported
+from modelintake.system.claims import Claims
 from modelintake.system.files import decode, remove_tree
 from modelintake.system.root import Root
 from modelintake.trial import parts
@@ -65,7 +66,8 @@ class Ollama:
     formats: tuple[Format, ...] = ("safetensors", "gguf")
 
     def __init__(self, root: Root, url: str, spare: int) -> None:
-        self._spare, self._merging = spare, root.private / "merging"
+        self._spare, self._private = spare, root.private
+        self._claims = Claims.on_disk(root)
         self.target, self.server = url, Server(url)
         self.url: str | None = url
         self._staging = f"modelintake-staging:{hashlib.sha256(os.fsencode(root.state)).hexdigest()[:12]}-"
@@ -128,7 +130,8 @@ class Ollama:
                 self._delete(name)
 
     def tidy(self) -> None:
-        remove_tree(self._merging)
+        for leftover in self._private.glob("merging*"):
+            remove_tree(leftover)
         for name in self._listing():
             if name.startswith(self._staging):
                 self._delete(name)
@@ -167,7 +170,11 @@ class Ollama:
         if len(shards) == 1:
             files = {"model.gguf": self._upload(blobs[shards[0]])}
         else:
-            with gguf_prep.merged(model, self._merging, self._spare) as (path, sha256):
+            folder = self._private / f"merging-{model.digest}"
+            with gguf_prep.merged(model, folder, self._spare, self._claims) as (
+                path,
+                sha256,
+            ):
                 files = {"model.gguf": self._upload(_Blob(path, sha256))}
             notes.append(
                 f"Ollama serves the shards merged into one file, which was inspected: SHA-256 {sha256}."

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from modelintake.audit import metrics
 from modelintake.core import wording
-from modelintake.core.errors import Damaged, Failure, PolicyError, Stopping, UsageError
+from modelintake.core.errors import Damaged, Failure, PolicyError, UsageError
 from modelintake.core.results import Lingering
 from modelintake.policy.facts import fingerprint
 from modelintake.service import uploader
@@ -37,12 +37,12 @@ class Daemon:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Be the one daemon of this root, until the block ends or a signal stops it."""
+        """Be the one daemon of this root, until the block ends. A signal that stops it raises Stopping."""
         path = control.lock_path(self.reporter.root)
         signal.signal(signal.SIGHUP, lambda *_: self._reloads.put(None))
         for stopping in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stopping, self._stop)
-        with ExitStack() as stack, suppress(Stopping):
+        with ExitStack() as stack:
             # `status` holds this lock for an instant to see if it is free, so one try is not enough.
             for _ in range(20):
                 if stack.enter_context(locks.attempt(path)):
@@ -59,9 +59,9 @@ class Daemon:
             _feed_watchdog()
             with self._surviving("recovery"):
                 self.reporter.store.recover()
+            stack.callback(self.log.info, "Stopped", kind="stopped")
+            stack.callback(systemd.notify, STOPPING=1)
             yield
-        systemd.notify(STOPPING=1)
-        self.log.info("Stopped", kind="stopped")
 
     def serve(self) -> None:
         with ExitStack() as stack:

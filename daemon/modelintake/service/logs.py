@@ -1,8 +1,10 @@
 """One event for each step and verdict, rendered for the journal, as JSON, or for a terminal."""
 
 import logging
+import os
 import sys
 from collections.abc import MutableMapping
+from contextlib import suppress
 from typing import Any
 
 import structlog
@@ -15,6 +17,18 @@ Log = structlog.typing.FilteringBoundLogger
 _PRIORITIES = {"error": 3, "warning": 4, "info": 6, "debug": 7}
 
 
+class _Lines:
+    """Standard error, unbuffered. A line that a closed terminal or a full disk cannot take is lost."""
+
+    def info(self, line: str) -> None:
+        with suppress(OSError):
+            data = f"{line}\n".encode(sys.stderr.encoding, "backslashreplace") if sys.stderr else b""
+            while data:
+                data = data[os.write(sys.stderr.fileno(), data) :]
+
+    debug = warning = error = info
+
+
 def open_log(style: str) -> Log:
     """`style` is "journal", "json", "text", or "auto" for the journal under systemd and text elsewhere."""
     if style == "auto":
@@ -25,7 +39,7 @@ def open_log(style: str) -> Log:
         "text": [structlog.processors.TimeStamper(fmt="%H:%M:%S", utc=False), _to_text],
     }
     log: Log = structlog.wrap_logger(
-        structlog.PrintLogger(sys.stderr),
+        _Lines(),
         processors=[structlog.processors.add_log_level, _escape, *renderers[style]],
         wrapper_class=structlog.make_filtering_bound_logger(
             logging.INFO if style == "text" else logging.DEBUG

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from modelintake.box import Box, Listener
-from modelintake.core import text, wording
+from modelintake.core import private_names, text, wording
 from modelintake.core.codes import Effect
 from modelintake.core.findings import Finding, Verdict
 from modelintake.core.model import Source
@@ -74,6 +74,8 @@ class Reporter:
         self, tree: Tree, source: Source, *, found: Found | None = None, patient: bool = False
     ) -> Outcome:
         """One delivery, with its verdicts logged and summed up in the status line. Never raises Exception."""
+        if found:
+            source = private_names.without_names(source, (c.origin for c in found.candidates if c.private))
         what = source.label or source.location
         self.log.info(f"Reading {what}", kind="delivery", source=source.kind, location=source.location)
         outcome = self.box.intake.take(tree, source, found=found, patient=patient)

@@ -1,8 +1,10 @@
 """Copy a candidate into private staging. From here on only that copy is judged."""
 
 import shutil
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from modelintake.core import filenames, kinds, limits, text
 from modelintake.core.errors import Failure
@@ -13,6 +15,9 @@ from modelintake.delivery.candidate import Candidate, Member
 from modelintake.source.tree import Tree
 from modelintake.staging.copying import Copied, CopyJob, copy_all, writing
 from modelintake.system.files import sync_folder
+
+if TYPE_CHECKING:  # it needs Linux, and `check` does not
+    from modelintake.system.claims import Claims
 
 
 class Copy(NamedTuple):
@@ -30,6 +35,7 @@ class CopyOptions(NamedTuple):
     max_size: int
     min_free: int
     durable: bool
+    claims: "Claims | None" = None  # on the disk that is copied to, where other intakes share it
 
 
 def copy_candidate(
@@ -46,7 +52,7 @@ def copy_candidate(
             in_place = len(key) == 1 and key[0] in (ready or ())
             jobs.setdefault(key, CopyJob(member.file.parts, folder / str(len(jobs)), scan, in_place))
     total = sum(job.size for job in jobs.values())
-    with writing():
+    with writing(), ExitStack() as stack:
         folder.mkdir(mode=0o700, parents=True)
         needed = sum(job.size for job in jobs.values() if not job.in_place)
         if needed > options.max_size and needed > room(folder, options):
@@ -56,13 +62,13 @@ def copy_candidate(
             )
             findings.append(finding("over-limit", message))
             jobs.clear()
-        else:
-            require_room(folder, needed, options)
+        lower_claim = stack.enter_context(claim_room(folder, needed, options)) if jobs else _no_claim
         for key, job in jobs.items():
             if ready and job.in_place:
                 job.target.hardlink_to(ready[key[0]])
 
         def report(done: int) -> None:
+            lower_claim(total - done)
             options.progress("Copying", candidate.name, done, total)
 
         report(0)
@@ -85,22 +91,41 @@ def copy_candidate(
         candidate.variant,
         revisions=candidate.revisions,
         former=former,
+        private=candidate.private,
     )
     return Copy(staged, scans, folder)
 
 
 def room(folder: Path, options: CopyOptions) -> int:
-    return shutil.disk_usage(folder).free - options.min_free
+    """What is free, less the policy's reserve and what other intakes have yet to write."""
+    claimed = options.claims.total() if options.claims else 0
+    return shutil.disk_usage(folder).free - options.min_free - claimed
 
 
-def require_room(folder: Path, needed: int, options: CopyOptions) -> None:
-    free = room(folder, options)
-    if needed > free:
-        raise Failure(
-            "no-space",
-            f"The model needs {text.size(needed)}. The disk has {text.size(free + options.min_free)} free, "
-            f"and the policy keeps {text.size(options.min_free)} of it in reserve.",
-        )
+def claim_room(
+    folder: Path, needed: int, options: CopyOptions
+) -> AbstractContextManager[Callable[[int], None]]:
+    """As `Claims.claim`. Raises Failure if there is too little room."""
+
+    def fitting(claimed: int) -> int:
+        free = shutil.disk_usage(folder).free
+        if needed > free - options.min_free - claimed:
+            others = f" Intakes that are under way need another {text.size(claimed)}." if claimed else ""
+            raise Failure(
+                "no-space",
+                f"The model needs {text.size(needed)}. The disk has {text.size(free)} free, "
+                f"and the policy keeps {text.size(options.min_free)} of it in reserve.{others}",
+            )
+        return needed
+
+    if options.claims:
+        return options.claims.claim(fitting)
+    fitting(0)
+    return nullcontext(_no_claim)
+
+
+def _no_claim(_: int) -> None:
+    pass
 
 
 def _key(member: Member) -> tuple[str, ...]:

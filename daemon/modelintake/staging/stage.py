@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from modelintake.core.results import Progress
 from modelintake.delivery.candidate import Candidate
 from modelintake.source.tree import Tree
 from modelintake.staging.copy import Copy, CopyOptions, copy_candidate
+
+if TYPE_CHECKING:  # it needs Linux, and `check` does not
+    from modelintake.system.claims import Claims
 
 
 def stage(
@@ -19,9 +23,10 @@ def stage(
     max_size: int,
     min_free: int,
     durable: bool = True,
+    claims: "Claims | None" = None,
 ) -> Iterator[Copy]:
     """One copy for each model, in a sub-folder of `folder`. An archive may give several, or none."""
-    options = CopyOptions(keep_all, progress, max_size, min_free, durable)
+    options = CopyOptions(keep_all, progress, max_size, min_free, durable, claims)
     if candidate.is_archive and not candidate.is_refused:
         from modelintake.staging.unpacking import stage_archive
 

@@ -9,15 +9,19 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from modelintake.core import filenames, limits
-from modelintake.core.errors import Refusal
+from modelintake.core.errors import Failure, Refusal
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Archive, Piece, Role, StagedFile
 from modelintake.core.tasks import ArchiveMember, UnpackRequest
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.find import find
 from modelintake.source.tree import Entry, FolderTree, Tree
-from modelintake.staging.copy import Copy, CopyOptions, copy_candidate, room
+from modelintake.staging.copy import Copy, CopyOptions, claim_room, copy_candidate, room
 from modelintake.system.child import Child, ChildOutOfMemory, Jail, seconds_for
+from modelintake.system.files import remove_tree
+
+_SMALL_FILES_BYTES = 64 * limits.MIB
+_GROWTH = 16
 
 
 class Unpacked:
@@ -86,14 +90,28 @@ def stage_archive(tree: Tree, candidate: Candidate, folder: Path, options: CopyO
 
 
 def _unpack(archive: Path, out: Path, name: str, options: CopyOptions) -> Unpacked:
-    out.mkdir(mode=0o700)
-    request = UnpackRequest(str(archive), str(out), room(out, options))
+    """Its unpacked size is not known. Weights hardly shrink, so the first claim on the disk is modest."""
+    wanted = 2 * archive.stat().st_size + _SMALL_FILES_BYTES
+    while True:
+        out.mkdir(mode=0o700)
+        allowed = max(0, min(wanted, room(out, options)))
+        try:
+            with claim_room(out, allowed, options):
+                return Unpacked(name, out, _members(archive, out, allowed))
+        except Failure as failure:
+            if failure.finding.code != "no-space" or allowed < wanted:
+                raise
+        remove_tree(out)
+        wanted *= _GROWTH
+
+
+def _members(archive: Path, out: Path, allowed: int) -> list[ArchiveMember]:
+    request = UnpackRequest(str(archive), str(out), allowed)
     try:
         with Child("modelintake.delivery.members", Jail([archive], [out])) as child:
-            members = child.call("unpack", request, list[ArchiveMember], seconds_for(archive.stat().st_size))
+            return child.call("unpack", request, list[ArchiveMember], seconds_for(archive.stat().st_size))
     except ChildOutOfMemory:
         raise Refusal("over-limit", "Reading its list of members takes too much memory.") from None
-    return Unpacked(name, out, members)
 
 
 def _refused(outer: Copy, archive: StagedFile, why: Finding, options: CopyOptions) -> Copy:

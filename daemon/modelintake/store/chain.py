@@ -85,6 +85,9 @@ class Chain:
             yield from map(Link._make, rows)
             after = rows[-1][0]
 
+    def event(self, seq: int) -> Event:
+        return Link(*self._db.run("SELECT seq, body, hash FROM events WHERE seq = ?", seq)[0]).event
+
     def about(self, intake: int) -> list[Event]:
         rows = self._db.run("SELECT seq, body, hash FROM events WHERE intake = ? ORDER BY seq", intake)
         return [Link(*row).event for row in rows]

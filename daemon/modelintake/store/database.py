@@ -23,6 +23,7 @@ class Database:
             # A rollback journal and not WAL, because WAL needs room even to read, and disks fill up.
             self.run("PRAGMA synchronous = EXTRA")
             self.run("PRAGMA foreign_keys = ON")
+            self.run("PRAGMA secure_delete = ON")  # a name that is purged stays in no free page
         except BaseException:
             self.close()
             raise

@@ -3,12 +3,15 @@
 All of them run inside `Store.change`. A file that loses its owner becomes a stray, and goes at the sweep.
 """
 
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from msgspec.structs import replace
 
+from modelintake.core import private_names
 from modelintake.core.findings import Verdict, finding
-from modelintake.core.results import Result
+from modelintake.core.results import OnlyCopy, Result
 from modelintake.policy.facts import Facts, Release
 from modelintake.store import aliases, lineage, records
 from modelintake.store.blobs import BLOBS, MODELS, QUARANTINE
@@ -101,6 +104,29 @@ def set_facts(store: Store, intake: int, facts: Facts) -> None:
     db = store.ledger.db
     stored = records.dump(facts, db.value("SELECT facts FROM intakes WHERE id = ?", intake))
     db.run("UPDATE intakes SET facts = ? WHERE id = ?", stored, intake)
+
+
+def forget_name(store: Store, intake: int) -> None:
+    """Of a private file."""
+    facts = store.ledger.facts(intake) if store.ledger.staged(intake) else None
+    if facts and facts.staged.private:
+        set_facts(store, intake, replace(facts, staged=private_names.forgotten(facts.staged)))
+
+
+def only_copies(store: Store) -> tuple[OnlyCopy, ...]:
+    """The dropped files that this change has left with no owner, so that the sweep deletes them."""
+    query = """
+        WITH lost AS (
+            SELECT name FROM strays WHERE area != ?1
+            AND NOT EXISTS (SELECT 1 FROM kept WHERE kept.area IN (?2, ?3) AND sha256 = name))
+        SELECT max(intakes.id), json_extract(value, '$.path') FROM intakes, json_each(result, '$.files')
+        WHERE json_extract(result, '$.source.kind') = 'drop' AND json_extract(value, '$.sha256') IN lost
+        GROUP BY json_extract(value, '$.sha256') ORDER BY 1, 2
+        """
+    rows = store.ledger.db.run(query, MODELS, BLOBS, QUARANTINE)
+    return tuple(
+        OnlyCopy(intake, tuple(path for _, path in own)) for intake, own in groupby(rows, itemgetter(0))
+    )
 
 
 def set_damaged(store: Store, tree: str, damaged: bool) -> None:

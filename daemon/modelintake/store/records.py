@@ -137,6 +137,7 @@ class StoredStaged(Struct):
     archive: StoredArchive | None = None
     revisions: tuple[str, ...] = ()
     former: tuple[StoredFormerModel, ...] = ()
+    private: bool = False
 
 
 class StoredTemplate(Struct):

@@ -19,7 +19,8 @@ from modelintake.store.blobs import MODELS, BlobStore
 from modelintake.store.chain import Link
 from modelintake.store.database import Database
 from modelintake.store.ledger import Ledger, was_used
-from modelintake.system import locks
+from modelintake.system import locks, pulse
+from modelintake.system.claims import Claims
 from modelintake.system.files import keep_reserve, remove_tree, rename_durably, sync_folder
 from modelintake.system.root import Root
 
@@ -103,13 +104,14 @@ class Store:
     @contextmanager
     def change(self) -> Iterator[None]:
         """One transaction, whose events go to the witness."""
-        with self.ledger.db.transaction():
-            before = self.ledger.chain.last().seq
-            yield
-            added = list(self.ledger.chain.links(before)) if self._witness else []
-        for link in added:
-            assert self._witness
-            self._witness(link)
+        with pulse.uninterrupted():
+            with self.ledger.db.transaction():
+                before = self.ledger.chain.last().seq
+                yield
+                added = list(self.ledger.chain.links(before)) if self._witness else []
+            for link in added:
+                assert self._witness
+                self._witness(link)
 
     def note(self, kind: str, *, actor: str | None = None, **fields: Any) -> None:
         """Add an event inside a change.
@@ -147,6 +149,13 @@ class Store:
                 yield
         finally:
             self.keep_reserve()
+
+    def free_space(self) -> int:
+        """What is free on the state's disk, less what running intakes have yet to write."""
+        claimed = 0
+        with suppress(OSError):  # on a full disk there may be no folder for claims, and then no claim
+            claimed = Claims.on_disk(self.root).total()
+        return shutil.disk_usage(self.root.private).free - claimed
 
     def is_full(self) -> bool:
         return shutil.disk_usage(self.root.private).free < _RESERVE_BYTES // 4

@@ -81,6 +81,7 @@ def draw_on_reserve(path: Path, size: int) -> None:
             os.truncate(path, left)
 
 
+@pulse.uninterrupted()
 def remove_tree(folder: Path) -> None:
     """Remove one of our own folders, if it exists. Links in it are removed, never followed."""
     if not folder.is_dir() or folder.is_symlink():

@@ -87,8 +87,9 @@ def new_files(top: Path) -> Iterator[NewFiles]:
     try:
         yield files
         files.finish()
-    except BaseException:
+    except BaseException as error:
         files.discard()
+        error.add_note(f"What it had written to {top} was removed.")
         raise
     finally:
         os.close(descriptor)

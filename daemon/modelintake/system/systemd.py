@@ -51,7 +51,8 @@ def journal_send(message: str, priority: int, fields: Mapping[str, str]) -> None
     try:
         _send_entry(b"".join(_field(name, value) for name, value in entry.items()))
     except OSError:
-        print(f"<{priority}>{printable(message)}", file=sys.stderr, flush=True)
+        with suppress(OSError):
+            print(f"<{priority}>{printable(message)}", file=sys.stderr, flush=True)
 
 
 def _field(name: str, value: str) -> bytes:

@@ -75,6 +75,22 @@ def ask(model: Model, prompt: str, policy: TrialPolicy, scratch: Path, installed
     return answer.text.strip()
 
 
+def most_memory(model: Model, installed: Sequence[Model]) -> int:
+    """The limit on a loader that has this model, however much memory is free."""
+    form, base = model.inspection.format, parts.base_of(model, installed)
+    size = parts.weight_bytes(model) + (parts.weight_bytes(base) if base else 0)
+    return _ample(_need(LOADERS[form].overhead, size)) if form else 0
+
+
+def _need(overhead: int, size: int) -> int:
+    return overhead + size * 11 // 10
+
+
+def _ample(need: int) -> int:
+    """No sound model needs more, so one that runs out of this much is itself at fault."""
+    return 3 * need + limits.GIB
+
+
 def loader_report(scratch: Path) -> list[tuple[str, bool, str]]:
     """Each loader's name, whether it runs its built-in model in the sandbox, and its version or why not."""
     report = []
@@ -118,10 +134,9 @@ class _Bench:
         self.parts = [model, base] if base else [model]
         self.main_file = next(iter(parts.weights(model)), None) if found.format == "gguf" else None
         self.size = sum(map(parts.weight_bytes, self.parts))
-        self.need, self.free = self.loader.overhead + self.size * 11 // 10, memory.budget()
+        self.need, self.free = _need(self.loader.overhead, self.size), memory.budget()
         self.fits = self.need <= self.free
-        # No sound model of this size needs more, so one that runs out of this much is itself at fault.
-        self.ample = 3 * self.need + limits.GIB
+        self.ample = _ample(self.need)
         self.session: Session | None = None
 
     @contextmanager

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from modelintake.core import limits
+from modelintake.core import limits, private_names
 from modelintake.core.errors import UsageError
 from modelintake.core.model import OLLAMA_PARAMETERS, OLLAMA_SYSTEM, OLLAMA_TEMPLATE
 from modelintake.core.results import Result
@@ -22,7 +22,7 @@ class Details(NamedTuple):
 
 def details(store: Store, which: str) -> Details:
     record = find(store.ledger, which)
-    result = store.ledger.view(record)
+    result = private_names.revealed(store.ledger.view(record), store.ledger.staged(record.id))
     return Details(result, store.ledger.chain.about(record.id), _ollama_layers(store, result))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from modelintake.core.errors import Declined, UsageError
-from modelintake.core.results import Result, Withdrawal
+from modelintake.core.results import OnlyCopy, Result, Withdrawal
 from modelintake.runtimes.rows import whereabouts
 from modelintake.store import aliases, ownership
 from modelintake.store.blobs import QUARANTINE
@@ -28,17 +28,23 @@ def remove(store: Store, name: str, reason: str | None) -> Withdrawal:
         )
         if not (record and (binding or rows)):
             raise UsageError(f"No model is installed as {name}. `modelintake list` shows the names.")
+        lost: tuple[OnlyCopy, ...] = ()
         if binding:
             with store.change():
                 ownership.uninstall(store, binding)
+                lost = ownership.only_copies(store)
                 detail = {"name": binding.name, "digest": record.result.digest}
                 store.note("remove", intake=record.id, reason=reason, detail=detail)
     others = tuple(m.name for m in ledger.installed() if m.digest == record.result.digest and not m.alias)
-    return Withdrawal(ledger.view(record), bool(binding and not binding.current), *whereabouts(rows), others)
+    return Withdrawal(
+        ledger.view(record), bool(binding and not binding.current), *whereabouts(rows), others, lost
+    )
 
 
-def purge(store: Store, numbers: Sequence[int], reason: str | None) -> list[Result]:
-    """Delete what these intakes have in the quarantine. Their records stay."""
+def purge(
+    store: Store, numbers: Sequence[int], reason: str | None
+) -> tuple[list[Result], tuple[OnlyCopy, ...]]:
+    """Delete what these intakes have in the quarantine. Their records stay, without any private name."""
     ledger = store.ledger
     with store.commit_lock():
         records = []
@@ -54,6 +60,8 @@ def purge(store: Store, numbers: Sequence[int], reason: str | None) -> list[Resu
         with store.change():
             for record in records:
                 ownership.forget_files(store, record.id, QUARANTINE)
+                ownership.forget_name(store, record.id)
                 ownership.close(store, record, f"purged by {store.actor}")
                 store.note("purge", intake=record.id, reason=reason, detail={"name": record.result.name})
-        return [ledger.view(ledger.record(record.id) or record) for record in records]
+            lost = ownership.only_copies(store)
+        return [ledger.view(ledger.record(record.id) or record) for record in records], lost

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from modelintake.core import text
-from modelintake.core.errors import Damaged, Declined, Failure, PolicyError, Refusal, UsageError
+from modelintake.core.errors import Damaged, Declined, Failure, PolicyError, Refusal, Stopping, UsageError
 from modelintake.core.results import Lingering, TrustOutcome, Withdrawal
 from modelintake.policy import vouching
 from modelintake.policy.load import load_policy
@@ -208,6 +208,10 @@ class TrustChanges:
 
         try:
             done = self._delegate(work, TrustOutcome, quietly=True)
+        except Stopping as stop:
+            for line in (*changes, "The change is in the trust store. `modelintake verify` finishes it."):
+                stop.add_note(line)
+            raise
         except (UsageError, Failure, OSError) as error:
             stored = (
                 "The change is in the trust store, but it is not yet recorded, and no model was withdrawn "
