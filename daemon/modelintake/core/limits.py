@@ -67,6 +67,17 @@ TRUST_BYTES = 64 * MIB  # the trust store, or one trust update
 ## The workstation
 HUB_TRIES = 4  # requests to the Hub in a row that may fail and bring nothing
 HUB_WAIT_SECONDS = 330  # the longest wait for the Hub's rate limit, whose window is five minutes
+LIST_BYTES = 1 * MIB  # a list of models
+LOCK_BYTES = 64 * MIB  # a list's lock file
+AGENT_MESSAGE_BYTES = 256 * KIB  # one message to or from `ssh-agent`, which is its own bound
+AGENT_SECONDS = 120  # the time that `ssh-agent` has to answer, a touch or a confirmation included
+CHECKPOINT_PICKLE_BYTES = 32 * MIB  # the pickle in a checkpoint, without the tensors' values
+CHECKPOINT_OPCODES = 4_000_000  # opcodes in that pickle
+CHECKPOINT_ENTRIES = 200_000  # tensors and other entries in one checkpoint
+CHECKPOINT_NAME_CHARS = 512  # one tensor's name
+CHECKPOINT_DIMENSIONS = 16  # dimensions of one tensor
+CHECKPOINT_GROWTH = 8  # times that a checkpoint may grow, as tensors that share their values are each written
+CHECKPOINT_FREE_BYTES = 16 * MIB  # growth that is allowed on top of that
 
 ## Comparing models
 DIFF_ITEMS = 2_000  # differences that are listed for one part of a model; the rest are counted

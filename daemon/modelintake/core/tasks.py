@@ -38,6 +38,23 @@ class Stripped(Struct, frozen=True):
     notes: tuple[str, ...] = ()
 
 
+class ConvertRequest(Struct, frozen=True):
+    """One set of weights. Its files are given by their paths in the model, each with its place on the disk."""
+
+    pickles: dict[str, str]
+    index: tuple[str, str] | None
+    stem: str  # of the files to make
+    variant: str
+    out: str
+
+
+class Conversion(Struct, frozen=True):
+    made: tuple[
+        tuple[str, str], ...
+    ]  # each new path and its source's. Its bytes are in `out`, under its place here
+    notes: tuple[Finding, ...] = ()
+
+
 class UnpackRequest(Struct, frozen=True):
     archive: str
     out: str
