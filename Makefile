@@ -71,7 +71,7 @@ clean:
 	touch $@
 
 .venv/.dev: .venv/.core
-	$(PIP) install --editable '.[dev,hub,keyless]'
+	$(PIP) install --editable '.[dev,hub,keyless,pkcs11]'
 	touch $@
 
 # A plain `torch` is gigabytes of CUDA. Where pip has no CPU build at hand, uv knows where PyTorch keeps it.

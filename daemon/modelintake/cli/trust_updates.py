@@ -41,7 +41,7 @@ _WHICH = "NAME|FINGERPRINT|FILE"
 @json_option
 def pack(
     out: Path,
-    key_file: Path,
+    key_name: str,
     serial: int,
     add: tuple[tuple[str, Path], ...],
     retire: tuple[str, ...],
@@ -67,7 +67,7 @@ def pack(
         pin=tuple(read_digests(pin)),
         deny=tuple(read_digests(deny)),
     )
-    seal_update(update, signing_key(key_file), out, updates.read_folder(after) if after else None)
+    seal_update(update, signing_key(key_name), out, updates.read_folder(after) if after else None)
     if as_json:
         emit(path=str(out), serial=serial, changes=updates.describe(update))
         return

@@ -14,8 +14,6 @@ from modelintake.core.errors import UsageError
 from modelintake.signatures import bundle
 from modelintake.system.files import decode, read_bounded, sync_folder
 
-SigningKey = ec.EllipticCurvePrivateKey
-
 
 def key_files(name: str) -> tuple[Path, Path]:
     """Where a new key pair goes. Neither file may exist."""
@@ -54,10 +52,12 @@ def generate(private: Path, public: Path, passphrase: bytes | None) -> str:
     return bundle.fingerprint(key.public_key())
 
 
-def open_key(path: Path, passphrase: Callable[[], bytes]) -> SigningKey:
+def open_key(path: Path, passphrase: Callable[[], bytes]) -> ec.EllipticCurvePrivateKey:
     """`passphrase` is asked only if the key has one."""
     pem = decode(read_bounded(path, limits.KEY_FILE_BYTES)).encode()
     wanted = "Use the NAME.key that `modelintake keygen` wrote."
+    if b"OPENSSH PRIVATE KEY" in pem:
+        raise UsageError(f"{path} is an SSH key. Add it with `ssh-add`, and give --key ssh-agent.")
     if b"PUBLIC KEY" in pem and b"PRIVATE KEY" not in pem:
         raise UsageError(f"{path} is a public key, which cannot sign. {wanted}")
     is_encrypted = b"ENCRYPTED" in pem
@@ -67,6 +67,6 @@ def open_key(path: Path, passphrase: Callable[[], bytes]) -> SigningKey:
         if is_encrypted:
             raise UsageError(f"That passphrase does not open {path}.") from error
         raise UsageError(f"{path} is not a private key in PEM form. {wanted}") from error
-    if not isinstance(key, SigningKey) or key.curve.name not in bundle.HASHES:
+    if not isinstance(key, ec.EllipticCurvePrivateKey) or key.curve.name not in bundle.HASHES:
         raise UsageError(f"{path} is not a P-256, P-384 or P-521 key, as model signatures need. {wanted}")
     return key

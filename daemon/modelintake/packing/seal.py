@@ -22,9 +22,9 @@ from modelintake.core.evidence import (
 )
 from modelintake.core.results import Progress
 from modelintake.packing import target
-from modelintake.packing.keypair import SigningKey
 from modelintake.provenance.package import write_package
 from modelintake.signatures import bundle, oms
+from modelintake.signatures.bundle import SigningKey
 from modelintake.system import pulse
 from modelintake.trust import updates
 

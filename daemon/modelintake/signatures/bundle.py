@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Protocol
 
 import msgspec
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -12,11 +13,22 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from msgspec import Struct
 
 from modelintake.core import limits
+from modelintake.core.errors import UsageError
 from modelintake.core.evidence import TrustedKey
+from modelintake.signatures import detached
 from modelintake.signatures.attestation import Attestation, Forged, UnknownSigner, Unreadable, decisive
 
 MEDIA_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 HASHES = {"secp256r1": hashes.SHA256(), "secp384r1": hashes.SHA384(), "secp521r1": hashes.SHA512()}
+
+
+class SigningKey(Protocol):
+    """A private key in a file, on a token or in an agent."""
+
+    def public_key(self) -> ec.EllipticCurvePublicKey: ...
+
+    def sign(self, data: bytes, algorithm: ec.EllipticCurveSignatureAlgorithm, /) -> bytes:
+        """An ECDSA signature in DER."""
 
 
 class _Encoded(Struct, rename="camel"):
@@ -60,11 +72,27 @@ def fingerprint(key: ec.EllipticCurvePublicKey) -> str:
     return hashlib.sha256(public_pem(key)).hexdigest()
 
 
-def sign(key: ec.EllipticCurvePrivateKey, payload_type: str, payload: bytes) -> bytes:
-    signature = key.sign(_signed_bytes(payload_type, payload), ec.ECDSA(HASHES[key.curve.name]))
+def fingerprints(key: TrustedKey) -> set[str]:
+    """In lower case. An ECDSA key has two, as it can be given in PEM or in OpenSSH's form."""
+    if (public := _public(key)) is None:
+        return {key.fingerprint.lower()}
+    return {key.fingerprint.lower(), fingerprint(public), ssh_fingerprint(public).lower()}
+
+
+def ssh_fingerprint(key: ec.EllipticCurvePublicKey) -> str:
+    """What `ssh-add -l` prints."""
+    line = key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
+    return detached.ssh_fingerprint(base64.b64decode(line.split()[1]))
+
+
+def sign(key: SigningKey, payload_type: str, payload: bytes) -> bytes:
+    public = key.public_key()
+    signature = key.sign(_signed_bytes(payload_type, payload), ec.ECDSA(HASHES[public.curve.name]))
+    if not _verifies(public, signature, payload_type, payload):
+        raise UsageError("The signature does not fit the key's public half. Give each key pair its own id.")
     bundle = {
         "mediaType": MEDIA_TYPE,
-        "verificationMaterial": {"publicKey": {"hint": fingerprint(key.public_key())}, "tlogEntries": []},
+        "verificationMaterial": {"publicKey": {"hint": fingerprint(public)}, "tlogEntries": []},
         "dsseEnvelope": {
             "payload": base64.b64encode(payload).decode(),
             "payloadType": payload_type,
@@ -108,7 +136,7 @@ class Bundle:
         if material.public_key is None:
             raise Unreadable("it names no key and no certificate")
         for key in keys:
-            if key.fingerprint == self.hint:
+            if _signs_bundles(key) and self.hint in fingerprints(key):
                 raise Forged(key)
         raise UnknownSigner(f"the key {self.hint or 'that it does not name'}")
 
@@ -144,8 +172,21 @@ def signers_of(
     signature: bytes, payload_type: str, payload: bytes, keys: Sequence[TrustedKey]
 ) -> list[TrustedKey]:
     """The plain keys that made this signature. It parses nothing but the signature's two numbers."""
-    plain = (key for key in keys if key.kind == "key")
-    return [key for key in plain if _verifies(_load(key.material.encode()), signature, payload_type, payload)]
+    plain = filter(_signs_bundles, keys)
+    return [key for key in plain if _verifies(_public(key), signature, payload_type, payload)]
+
+
+def _signs_bundles(key: TrustedKey) -> bool:
+    """An SSH key does if it may sign files. A revoked one is recognised whatever its namespaces."""
+    return key.kind == "key" or (key.kind == "ssh" and (key.state == "revoked" or detached.signs_files(key)))
+
+
+def _public(key: TrustedKey) -> ec.EllipticCurvePublicKey | None:
+    if key.kind == "ssh" and key.material.startswith("ecdsa-sha2-"):
+        with suppress(ValueError, UnsupportedAlgorithm):
+            public = serialization.load_ssh_public_key(key.material.encode())
+            return public if isinstance(public, ec.EllipticCurvePublicKey) else None
+    return _load(key.material.encode()) if key.kind == "key" else None
 
 
 def _verifies(key: object, signature: bytes, payload_type: str, payload: bytes) -> bool:

@@ -74,6 +74,10 @@ def ssh_options(key: TrustedKey) -> tuple[SignerOptions, ...]:
     return key.options or (SignerOptions(key.subject) if key.subject else SignerOptions(),)
 
 
+def signs_files(key: TrustedKey) -> bool:
+    return any(_fits(SignerOptions().namespaces, option.namespaces) for option in ssh_options(key))
+
+
 def _fits(namespace: str, patterns: str) -> bool:
     """An OpenSSH pattern list: `*` and `?` are wildcards, and a match after `!` outweighs any other."""
     matching = [

@@ -58,7 +58,8 @@ def obstacle(store: TrustStore, key: TrustedKey) -> str | None:
     known = store.trust.key(key.fingerprint)
     if key.state != "active" or (known and _newly_demoted_subkeys(known, key)):
         return None
-    if (state := known.state if known else store.barred.get(key.fingerprint.lower(), "active")) != "active":
+    known = known or next(iter(_forms(store, key)), None)
+    if (state := _state_of(store, key)) != "active":
         whose = f" of {known.signer}" if known else ""
         return (
             f"The key {key.fingerprint}{whose} is {state}, and cannot be trusted again under any name. "
@@ -67,6 +68,25 @@ def obstacle(store: TrustStore, key: TrustedKey) -> str | None:
     if known and known.signer.lower() != key.signer.lower():
         return f"The key {key.fingerprint} already belongs to {known.signer}, and a key has one signer."
     return None
+
+
+def _fingerprints(key: TrustedKey) -> set[str]:
+    from modelintake.signatures.bundle import fingerprints  # brings in cryptography
+
+    return fingerprints(key)
+
+
+def _forms(store: TrustStore, key: TrustedKey) -> list[TrustedKey]:
+    """The store's entries for this key, which may be there both as PEM and as an SSH key."""
+    marks = _fingerprints(key)
+    return [other for other in store.keys if other.fingerprint.lower() in marks]
+
+
+def _state_of(store: TrustStore, key: TrustedKey) -> KeyState:
+    """The furthest that the store has demoted this key, in any form."""
+    barred = (store.barred[mark] for mark in _fingerprints(key) if mark in store.barred)
+    states: list[KeyState] = ["active", *barred, *(other.state for other in _forms(store, key))]
+    return max(states, key=STATES.index)
 
 
 def add_keys(store: TrustStore, keys: Iterable[TrustedKey]) -> TrustStore:
@@ -83,9 +103,12 @@ def add_keys(store: TrustStore, keys: Iterable[TrustedKey]) -> TrustStore:
             held[key.fingerprint] = merged(known, key)
         else:
             signer = spellings.setdefault(key.signer.lower(), check_signer(key.signer))
-            state = max(key.state, store.barred.get(key.fingerprint.lower(), "active"), key=STATES.index)
+            state = max(key.state, _state_of(store, key), key=STATES.index)
             held[key.fingerprint] = replace(key, signer=signer, state=state)
-    return _bar_subkeys(replace(store, keys=tuple(held.values())))
+    store = replace(store, keys=tuple(held.values()))
+    for key in keys:
+        store = demote(store, [key], key.state)  # in its other form too
+    return _bar_subkeys(store)
 
 
 def bar(store: TrustStore, fingerprint: str, state: KeyState) -> TrustStore:
@@ -134,7 +157,7 @@ def _newly_demoted_subkeys(old: TrustedKey | None, new: TrustedKey) -> dict[str,
 def select(store: TrustStore, which: str) -> list[TrustedKey]:
     """The key with this fingerprint, else every key of the signer with this name."""
     typed = _typed(which)
-    return [key for key in store.keys if key.fingerprint.lower() == typed] or [
+    return [key for key in store.keys if typed in _fingerprints(key)] or [
         key for key in store.keys if key.signer.lower() == typed
     ]
 
@@ -151,7 +174,8 @@ def demote_named(store: TrustStore, which: str, state: KeyState) -> TrustStore:
 
 def demote(store: TrustStore, keys: Iterable[TrustedKey], state: KeyState) -> TrustStore:
     """Retire or revoke keys. A revoked key stays revoked."""
-    chosen = {key.fingerprint for key in keys if STATES.index(key.state) < STATES.index(state)}
+    forms = (form for key in keys for form in _forms(store, key))
+    chosen = {key.fingerprint for key in forms if STATES.index(key.state) < STATES.index(state)}
     changed = (replace(key, state=state) if key.fingerprint in chosen else key for key in store.keys)
     return replace(store, keys=tuple(changed))
 
