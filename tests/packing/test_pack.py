@@ -67,3 +67,16 @@ def test_a_key_has_a_passphrase_unless_told_otherwise(box, tmp_path):
 
 def test_the_workstations_commands_import_nothing_that_is_linux_only():
     subprocess.run([sys.executable, "-c", NOT_LINUX], check=True)
+
+
+@pytest.mark.slow
+def test_what_the_boxs_policy_would_hold_is_not_packed(box, tmp_path, signer):
+    source, out = tiny.safetensors(tmp_path / "tiny"), tmp_path / "package"
+    rules = "version: 1\nrequire: signed\nsigners: {it-team: {names: [acme/*]}, lab: {names: [lab/*]}}\n"
+    policy = tiny.write(tmp_path / "copy.yaml", rules + "formats: [gguf]\n")
+    pack = ["pack", source, out, "--key", signer.key, "--policy", policy, "--name"]
+    assert "would hold acme/tiny" in box.run(*pack, "acme/tiny", expect=1).stdout
+    tiny.write(policy, rules)
+    assert "it-team may sign acme/*" in box.run(*pack, "lab/tiny", expect=1).stdout
+    assert not out.exists()
+    box.run(*pack, "lab/tiny", "--signer", "lab", expect=0)

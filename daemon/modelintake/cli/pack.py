@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from modelintake.packing.pack import Checked, Order, Origin, Packed, pack
 from modelintake.policy import values
 from modelintake.policy.load import load_policy
 from modelintake.policy.schema import Policy
-from modelintake.signatures.bundle import fingerprint
+from modelintake.signatures.bundle import SigningKey, fingerprint, fingerprints
 from modelintake.system.root import Root
 from modelintake.trust.store import load_trust
 
@@ -62,13 +63,22 @@ def _piece_size(_: click.Context, __: click.Parameter, typed: str | None) -> int
     help="Compare the model with this path or hf:org/name, and sign the outcome. An edited one is refused.",
 )
 @click.option("--sign-anyway", is_flag=True, help="With --against, sign whatever the outcome is.")
+@click.option("--convert", is_flag=True, help="Turn PyTorch checkpoints into safetensors.")
+@click.option(
+    "--policy",
+    "policy_file",
+    metavar="FILE",
+    type=click.Path(path_type=Path, exists=True, dir_okay=False),
+    help="A copy of the box's policy. A model that it would hold is not packed.",
+)
+@click.option("--signer", metavar="NAME", help="The box's name for the key, for the policy's `signers`.")
 @json_option
 @click.pass_obj
 def command(
     root: Root,
     source: str,
     out: Path,
-    key_file: Path,
+    key_name: str,
     name: str | None,
     serial: int,
     include: tuple[str, ...],
@@ -76,6 +86,9 @@ def command(
     split: int | None,
     original: str | None,
     sign_anyway: bool,
+    convert: bool,
+    policy_file: Path | None,
+    signer: str | None,
     as_json: bool,
 ) -> None:
     """Check a model as the box would, and make the folder OUT a signed package of it.
@@ -92,9 +105,13 @@ def command(
     if sign_anyway and original is None:
         raise UsageError("--sign-anyway goes with --against ORIGINAL.")
     target.require_empty(out)
-    order = Order(out, signing_key(key_file), serial, name, split, strip_code)
-    policy = load_policy(root.policy) if os.access(root.policy, os.R_OK) else Policy(version=1)
+    own_policy = root.policy if os.access(root.policy, os.R_OK) else None
+    policy = load_policy(path) if (path := policy_file or own_policy) else Policy(version=1)
     trust = load_trust(root.trust) if os.access(root.trust, os.R_OK) else Trust()
+    key = signing_key(key_name)
+    signer = signer or _signer_of(key, Path(key_name).stem, policy, trust)
+    order = Order(out, key, serial, name, split, strip_code, convert, policy_file is not None, signer)
+    _unwind_on_signals()
     with progress_bar() as progress:
 
         def vet(checked: Checked) -> Checked:
@@ -103,7 +120,7 @@ def command(
             return against(checked, original, anyway=sign_anyway, progress=progress, remark=_remark)
 
         if from_hub:
-            remote = hub.resolve(source, include, remark=_remark)
+            remote = hub.resolve(source, include, remark=_remark, convert=convert)
             target.require_room(out, remote.sizes, target.NO_ROOM)
             with hub.download(remote, progress, _remark) as (origin, done):
                 packed = pack(origin, order, policy, trust, progress, vet)
@@ -111,17 +128,31 @@ def command(
                     done()
         else:
             packed = pack(Origin(Path(source)), order, policy, trust, progress, vet)
-    signer = fingerprint(order.key.public_key())
+    mark = fingerprint(key.public_key())
     if as_json:
         emit(
             results=packed.results,
             package=packed.package,
             path=str(out) if packed.package else None,
-            key=signer,
+            key=mark,
         )
     else:
-        _report(packed, out, signer)
+        _report(packed, out, mark)
     sys.exit(0 if packed.package else exit_code(packed.results))
+
+
+def _signer_of(key: SigningKey, stem: str, policy: Policy, trust: Trust) -> str | None:
+    """By this machine's trust store, or else by the key file's name if the policy has such a signer."""
+    mark = fingerprint(key.public_key())
+    known = (one.signer for one in trust.keys if mark in fingerprints(one))
+    return next(known, None) or next((name for name in policy.signers if name.lower() == stem.lower()), None)
+
+
+def _unwind_on_signals() -> None:
+    """As for Ctrl-C, so that what was half written is removed. A signal that is ignored stays so."""
+    for number in filter(None, (getattr(signal, name, None) for name in ("SIGTERM", "SIGHUP"))):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
 
 
 def _remark(line: str) -> None:
@@ -131,9 +162,8 @@ def _remark(line: str) -> None:
 def _report(packed: Packed, out: Path, signer: str) -> None:
     for result in packed.results:
         if packed.package is None:
-            say(
-                f"The box would {'accept' if result.verdict is Verdict.ACCEPTED else 'refuse'} {result.name}."
-            )
+            verb = {Verdict.ACCEPTED: "accept", Verdict.HELD: "hold"}.get(result.verdict, "refuse")
+            say(f"The box would {verb} {result.name}.")
         else:
             sizes = [file.size for file in result.files if file.installed]
             say(f"Packed {result.name}: {text.plural(len(sizes), 'file')}, {text.size(sum(sizes))}")
@@ -144,6 +174,8 @@ def _report(packed: Packed, out: Path, signer: str) -> None:
     if packed.package is None:
         say("Nothing was signed or written.")
         return
+    for file in packed.package.converted:
+        say(f"{file.path} was made from {file.source}.")
     for split in packed.package.split:
         say(f"{split.path} is in {len(split.pieces)} pieces, which the box joins.")
     say(f"Signed as serial {packed.package.serial} with the key {signer}.")

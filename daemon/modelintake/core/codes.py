@@ -49,7 +49,8 @@ _Table = dict[str, tuple[str, str] | tuple[str, str, Trait]]
 _REFUSALS: _Table = {
     "pickle": (
         "The only weights are pickles, or a pickle has an accepted file's name. Loading a pickle runs code.",
-        "Download the model's safetensors or GGUF files instead, or convert it on another machine.",
+        "Download the model's safetensors or GGUF files instead, or convert it on the workstation with "
+        "`modelintake pack --convert SOURCE OUT --key KEY`.",
     ),
     "unsupported-format": (
         "The file is ONNX, Keras, old GGML, a program, or anything else but safetensors and GGUF.",

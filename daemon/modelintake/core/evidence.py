@@ -114,6 +114,14 @@ class Statement(Struct, frozen=True, kw_only=True):
         return f"compared with {original}: weights {shorten(self.weights)}; {differs}{unchecked}"
 
 
+class ConvertedFile(Struct, frozen=True):
+    """A file that `pack --convert` made, and the file that it was made from."""
+
+    path: str
+    source: str
+    source_sha256: str
+
+
 class Package(Struct, frozen=True, kw_only=True):
     """The content of `modelintake.json`, which `pack` writes and signs."""
 
@@ -125,6 +133,7 @@ class Package(Struct, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()  # and branches, at that commit
     split: tuple[SplitFile, ...] = ()
     against: tuple[Statement, ...] = ()
+    converted: tuple[ConvertedFile, ...] = ()
 
 
 class Signature(Struct, frozen=True):

@@ -39,7 +39,7 @@ class Stripped(Struct, frozen=True):
 
 
 class ConvertRequest(Struct, frozen=True):
-    """One set of weights. Its files are given by their paths in the model, each with its place on the disk."""
+    """One set of weights. Each file is given by its path in the model, with its place on the disk."""
 
     pickles: dict[str, str]
     index: tuple[str, str] | None
@@ -49,9 +49,9 @@ class ConvertRequest(Struct, frozen=True):
 
 
 class Conversion(Struct, frozen=True):
-    made: tuple[
-        tuple[str, str], ...
-    ]  # each new path and its source's. Its bytes are in `out`, under its place here
+    """`made` has each new path and its source's. The bytes are in `out`, under their place in that list."""
+
+    made: tuple[tuple[str, str], ...]
     notes: tuple[Finding, ...] = ()
 
 

@@ -151,7 +151,6 @@ def _shown(paths: list[str]) -> str:
 
 def _no_weights(paths: Collection[str]) -> Refusal:
     if pickles := [path for path in paths if filenames.is_pickle_name(path)]:
-        return Refusal(
-            "pickle", f"the repository has no safetensors or GGUF files, only {text.some(pickles)}"
-        )
+        message = f"the repository has no safetensors or GGUF files, only {text.some(pickles)}"
+        return Refusal("pickle", message)
     return Refusal("unsupported-format", "the repository has no safetensors or GGUF files")

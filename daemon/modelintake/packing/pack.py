@@ -13,18 +13,19 @@ from modelintake.core.codes import Effect, Trait
 from modelintake.core.digests import Checksum
 from modelintake.core.errors import UsageError
 from modelintake.core.evidence import Level, Package, Trust
-from modelintake.core.findings import Finding, Verdict
+from modelintake.core.findings import Finding, Verdict, finding, tidy
 from modelintake.core.model import Source, Use
 from modelintake.core.results import Progress, Result, no_progress
 from modelintake.delivery.find import Candidate, find
-from modelintake.packing import target
-from modelintake.packing.keypair import SigningKey
+from modelintake.packing import convert, target
 from modelintake.packing.seal import CheckedFile, seal
+from modelintake.policy import vouching
 from modelintake.policy.decide import decide
 from modelintake.policy.facts import Facts, History
 from modelintake.policy.schema import Policy
 from modelintake.provenance.staged import StagedCopy, pieces, whole
-from modelintake.source.tree import FolderTree
+from modelintake.signatures.bundle import SigningKey
+from modelintake.source.tree import FolderTree, Tree
 
 
 class Origin(NamedTuple):
@@ -45,6 +46,9 @@ class Order(NamedTuple):
     name: str | None = None
     split: int | None = None
     strip_code: bool = False
+    convert: bool = False
+    exact_policy: bool = False  # the policy is the box's own, so a model that it would hold is not packed
+    signer: str | None = None  # the box's name for the key
 
 
 class Packed(NamedTuple):
@@ -81,25 +85,26 @@ def check(
 ) -> Iterator[Checked]:
     """Judge a private copy of the model, which lasts as long as the context."""
     # The package will be signed, and will hold none of the files that are set aside.
-    policy = replace(policy, require=Level.NONE, other_files="set-aside", approvals=False, signers={})
+    lenient = replace(policy, require=Level.NONE, other_files="set-aside", approvals=False, signers={})
     tree, source = FolderTree(origin.path), Source("import", origin.repo or str(origin.path))
     found = find(tree, keep_all=False)
     if not found.candidates:
         raise UsageError("\n".join(f"{origin.path}: {item.message} {item.fix}" for item in found.notices))
-    candidates = _one_model(found.candidates)
+    candidates = _one_model(convert.worth_converting(found.candidates) if order.convert else found.candidates)
     with judge.workspace() as work:
         fix = "The checks run on a private copy. Free some room, or set TMPDIR to a larger disk."
         target.require_room(work, (candidate.size for candidate in candidates), fix)
-        models = [
-            _prepared(model, origin, order, trust, work)
+        prepared = [
+            _prepared(model, origin, order, trust, work, progress)
             for candidate in candidates
-            for model in judge.examine_candidate(
-                tree, candidate, source, policy, trust, work, progress=progress
-            )
+            for model in _staged(tree, candidate, source, order, lenient, trust, work, progress)
         ]
+        models = [one.model for one in prepared]
         name = order.name or origin.name or _own_name([model.facts for model in models], tree.name)
-        results = [_foreseen(model.facts, name, len(models), policy, trust) for model in models]
-        if any(result.verdict in (Verdict.QUARANTINED, Verdict.FAILED) for result in results):
+        results = [_foreseen(model.facts, name, len(models), lenient, trust) for model in models]
+        results = [_as_signed_by(result, order, policy) for result in results]
+        passing = (Verdict.ACCEPTED,) if order.exact_policy else (Verdict.ACCEPTED, Verdict.HELD)
+        if any(result.verdict not in passing for result in results):
             yield Checked(results)
             return
         first = models[0].facts
@@ -108,6 +113,8 @@ def check(
         given = revisions.usable(earlier.commit, earlier.tags)
         commit, tags = revisions.split(given or (shown.pop() if len(shown) == 1 else ()))
         package = Package(name=name, serial=order.serial, repo=earlier.repo, commit=commit, tags=tags)
+        converted = tuple(file for one in prepared for file in one.files)
+        package = replace(package, converted=converted)
         yield Checked(results, package, _files(models), [model.facts for model in models])
 
 
@@ -124,18 +131,37 @@ def _several(origins: list[str]) -> UsageError:
     )
 
 
+def _staged(
+    tree: Tree,
+    candidate: Candidate,
+    source: Source,
+    order: Order,
+    policy: Policy,
+    trust: Trust,
+    work: Path,
+    progress: Progress,
+) -> Iterator[judge.Examined]:
+    if order.convert and (candidate.is_archive or convert.sources(candidate.members)):
+        return convert.stage_checkpoints(tree, candidate, source, policy, trust, work, progress)
+    return judge.examine_candidate(tree, candidate, source, policy, trust, work, progress=progress)
+
+
 def _prepared(
-    model: judge.Examined, origin: Origin, order: Order, trust: Trust, work: Path
-) -> judge.Examined:
+    model: judge.Examined, origin: Origin, order: Order, trust: Trust, work: Path, progress: Progress
+) -> convert.Converted:
     facts = model.facts
     if origin.published is not None:
         differences = _against_the_hub(model, origin.published)
         # With the evidence, which is what a stripped model keeps of its original.
-        vouching = replace(facts.vouching, findings=(*facts.vouching.findings, *differences))
-        model = model._replace(facts=replace(facts, vouching=vouching))
-    if order.strip_code and any(item.code == "remote-code" for item in facts.inspection.findings):
-        return judge.strip_code(model, trust, work)
-    return model
+        evidence = replace(facts.vouching, findings=(*facts.vouching.findings, *differences))
+        model = model._replace(facts=replace(facts, vouching=evidence))
+    is_examined = facts.inspection.format or facts.inspection.findings or facts.findings
+    made = convert.Converted(model)
+    if order.convert and not is_examined:
+        made = convert.convert(model, trust, work, progress)
+    if order.strip_code and any(item.code == "remote-code" for item in made.model.facts.inspection.findings):
+        return made._replace(model=judge.strip_code(made.model, trust, work))
+    return made
 
 
 def _against_the_hub(model: judge.Examined, published: Mapping[str, Checksum]) -> Iterator[Finding]:
@@ -169,6 +195,8 @@ def _foreseen(facts: Facts, name: str, count: int, policy: Policy, trust: Trust)
         own = (replace(item, fix=fix) if item.code == "remote-code" else item for item in findings)
         return replace(result, findings=tuple(own))
     held = any(item.effect is Effect.HOLD for item in findings)
+    fix = "Take another model, or have the box's policy changed."
+    findings = tuple(replace(item, fix=fix) if item.code == "against-policy" else item for item in findings)
     return replace(
         result,
         verdict=Verdict.HELD if held else Verdict.ACCEPTED,
@@ -178,6 +206,31 @@ def _foreseen(facts: Facts, name: str, count: int, policy: Policy, trust: Trust)
         findings=findings,
         files=facts.listing(facts.inspection.uses),
     )
+
+
+def _as_signed_by(result: Result, order: Order, policy: Policy) -> Result:
+    """With what the policy's `signers` make of the name."""
+    if result.verdict not in (Verdict.ACCEPTED, Verdict.HELD):
+        return result
+    name, signer, keepers = result.name, order.signer, vouching.keepers(result.name, policy)
+    fix = "Give the model another name, or sign it with another key."
+    if signer is None:
+        if all(vouching.in_scope(name, one, policy) for one in policy.signers) and not keepers:
+            return result
+        message = (
+            f"the policy limits who may sign {name}, and which signer this key is on the box is not known"
+        )
+        item = finding("irregular", message, fix="Name the signer with --signer, and this is checked too.")
+    elif not vouching.in_scope(name, signer, policy):
+        scope = text.some(policy.signer(signer).names) or "no name"
+        item = finding("against-policy", f"{signer} may sign {scope}, and not {name}", fix=fix)
+    elif keepers and signer.lower() not in map(str.lower, keepers):
+        message = f"the policy keeps the name {name} for {text.some(keepers)} to sign"
+        item = finding("against-policy", message, fix=fix)
+    else:
+        return result
+    verdict = Verdict.HELD if item.effect is Effect.HOLD else result.verdict
+    return replace(result, verdict=verdict, findings=tidy([*result.findings, item]))
 
 
 def _files(models: list[judge.Examined]) -> dict[str, CheckedFile]:

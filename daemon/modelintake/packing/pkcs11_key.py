@@ -80,7 +80,7 @@ class TokenKey:
         return self._public
 
     def sign(self, data: bytes, _: ec.EllipticCurveSignatureAlgorithm, /) -> bytes:
-        """Many tokens have only the mechanism that signs a ready hash. A session may not outlast a long copy."""
+        """Many tokens sign only a ready hash. It logs in again, as a session may not outlast a long copy."""
         api, digest = self._api, hashlib.new(bundle.HASHES[self._public.curve.name].name, data).digest()
         with self._explaining(), self._token.open(user_pin=self._pin) as session:
             key = self._find_private(session)

@@ -1,4 +1,4 @@
-"""Signing with an ECDSA key that `ssh-agent` holds. The agent hashes with the hash that OMS gives each curve."""
+"""Signing with an ECDSA key that `ssh-agent` holds. It uses the same hash as OMS for each curve."""
 
 import base64
 import os

@@ -118,6 +118,8 @@ def _check_part(contents: Contents, folder: str, *, weights: bool, files: bool) 
     if refused := list(filter(filenames.is_refused_weights_name, within(contents.aside))):
         message = f"This part's only weights are {text.some(refused)}, which cannot be installed."
         fix = "On another machine, load the model and save it as safetensors. Bring that copy."
+        if any(map(filenames.is_pickle_name, refused)):
+            fix = "Convert it on the workstation with `modelintake pack --convert SOURCE OUT --key KEY`."
         report.add("incomplete", message, fix)
     elif weights:
         report.add("incomplete", "The model names this part, and its weights did not come.")
