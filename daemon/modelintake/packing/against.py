@@ -105,7 +105,7 @@ def _staged(origin: Origin, progress: Progress) -> Iterator[Original]:
     candidates = find(tree, keep_all=False).candidates
     source, policy = Source("import", where), Policy(version=1, max_model_size=2**20 * limits.GIB)
     with judge.workspace() as work:
-        models = []
+        models: list[judge.Examined] = []
         if len(candidates) == 1:
             models += judge.examine_candidate(
                 tree, candidates[0], source, policy, Trust(), work, progress=progress

@@ -137,7 +137,8 @@ def convert(original: judge.Examined, trust: Trust, work: Path, progress: Progre
         for path, file in by_path.items()
         if path not in wanted and file.role is not Role.EVIDENCE
     ]
-    records, notes = [], list(facts.staged.findings)
+    records: list[ConvertedFile] = []
+    notes = list(facts.staged.findings)
     for one in weight_sets([path for path, file in by_path.items() if file.blob]):
         out = Path(tempfile.mkdtemp(dir=work))
         try:
@@ -147,9 +148,7 @@ def convert(original: judge.Examined, trust: Trust, work: Path, progress: Progre
         notes += made.notes
         for number, (path, origin) in enumerate(made.made):
             blob = (out / str(number)).rename(folder / f"converted-{len(records)}")
-            files = [
-                file for file in files if file.path != path
-            ]  # such as the index of shards that never came
+            files = [file for file in files if file.path != path]  # such as a stale index
             files.append(
                 StagedFile(path, path, Role.CONTENT, blob.stat().st_size, sha256_of(blob), blob.name)
             )

@@ -43,13 +43,8 @@ def read_checkpoint(file: BinaryIO, scratch: BinaryIO) -> Checkpoint:
 def _refuse_stand_in(kind: Kind) -> None:
     if kind in (Kind.LFS_POINTER, Kind.HTML, Kind.EMPTY):
         raise Refusal("not-downloaded", f"This is {kind}, and not the weights.")
-    if kind not in (
-        Kind.PICKLE,
-        Kind.TEXT,
-        Kind.UNKNOWN,
-        Kind.ONNX,
-        Kind.MSGPACK,
-    ):  # old pickles have no mark
+    # An old pickle has no mark, and may look like several things.
+    if kind not in (Kind.PICKLE, Kind.TEXT, Kind.UNKNOWN, Kind.ONNX, Kind.MSGPACK):
         raise Refusal("unsupported-format", f"This is {kind}, and not a PyTorch checkpoint.")
 
 
@@ -144,9 +139,8 @@ def _members(archive: zipfile.ZipFile, size: int) -> dict[str, zipfile.ZipInfo]:
 
 
 def _chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
-    if (
-        getattr(member, "CRC", None) == 0
-    ):  # torch can be told to compute none, and zipfile checks none that is absent
+    # torch can be told to compute no CRC, and zipfile checks none that is absent.
+    if getattr(member, "CRC", None) == 0:
         del member.CRC
     with archive.open(member) as stream:
         while chunk := stream.read(limits.MIB):
