@@ -17,6 +17,7 @@ _SECTIONS = {
         "list": "List the installed models, or every intake.",
         "show": "Show one intake or model in full.",
         "import": "Take in a folder or a file now.",
+        "unlock": "Type the password of an encrypted stick.",
         "check": "Give the verdict that `import` would, and keep nothing.",
         "diff": "Say how two models differ, and whether a quantisation is faithful.",
         "approve": "Accept a held model.",

@@ -38,4 +38,9 @@ def command(root: Root, heads: list[str], since: str | None, as_json: bool) -> N
                 f"Ledger head {report.head}, compared with "
                 f"{text.plural(report.heads_compared, 'earlier head')}."
             )
+        if report.head and root.is_system and not report.heads_compared:
+            say(
+                "Warning: with no earlier head, a ledger that was rewritten whole would not show. Under sudo "
+                "they come from the journal, if it keeps them; or give one with --head."
+            )
     sys.exit(1 if report.problems else 0)

@@ -85,6 +85,11 @@ DIFF_TOKENS = 50  # tokens or merges that are named for one table; the rest are 
 DIFF_ROWS = 100  # changed rows that are named for one tensor; the rest are counted
 DIFF_TAGS = 4_000  # tags in the changed part of a template, above which that part is shown whole
 
+## Sticks
+STICK_KEYS = 64  # key files that are tried on one encrypted stick
+STICK_KEY_BYTES = 8 * MIB  # one of them, which is also cryptsetup's limit
+UNLOCK_SECONDS = 120  # the time that `unlock` waits for the daemon to ask for the stick
+
 ## The box
 POLICY_BYTES = 1 * MIB  # the policy file
 MODEL_NAME_CHARS = 80  # each of a name's namespace, model and variant

@@ -48,10 +48,12 @@ def trust(root: Root, policy: Policy) -> Iterator[Check]:
     if strangers := [name for name in policy.signers if name.lower() not in signers]:
         message = f"The policy has rules for {text.some(strangers)}, but no active key has that name."
         yield warning("trust", message, "Compare `signers` in the policy with `modelintake trust list`.")
-    for kind in sorted({key.kind for key in keys} & set(programs.PROGRAMS)):
+    for kind, program in programs.PROGRAMS.items():
         if not programs.verifier(kind):
-            message = f"{programs.PROGRAMS[kind]} is missing, so {kind} signatures cannot be checked."
-            yield problem("trust", message, f"Install the {programs.PACKAGES[kind]} package.")
+            needed = any(key.kind == kind for key in keys)
+            message = f"{program} is missing, so {kind} signatures cannot be checked."
+            fix = f"Install the {programs.PACKAGES[kind]} package{'' if needed else ', if you need them'}."
+            yield (problem if needed else warning)("trust", message, fix)
 
 
 def _load(root: Root) -> Trust:

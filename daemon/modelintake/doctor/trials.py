@@ -26,7 +26,7 @@ def _confinement() -> Check:
         return problem("confinement", f"No child process starts: {error}.", "Install modelintake again.")
     if reason is None:
         return ok("confinement", "Landlock and seccomp confine the parsers and the trial")
-    fix = "Install libseccomp2, and boot a kernel with `landlock` in its `lsm=` list, as Debian 12's is."
+    fix = "Install libseccomp, and boot Linux 5.13 or later with `landlock` in its `lsm=` list."
     return problem("confinement", f"Parsers run unconfined and no trial runs, because {reason}.", fix)
 
 

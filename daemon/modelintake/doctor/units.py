@@ -8,6 +8,7 @@ from pathlib import Path
 
 from modelintake.core import text
 from modelintake.doctor.check import Check, ok, problem, warning
+from modelintake.system.sticks import KEYS, is_private
 
 _SERVICE, _TIMER, _VERIFY = "modelintake.service", "modelintake-verify.timer", "modelintake-verify.service"
 _WITHOUT = {
@@ -17,7 +18,12 @@ _WITHOUT = {
     _TIMER: "the store is not checked each week",
 }
 _RULE = "90-modelintake.rules"
-_MOUNTERS = {"ntfs-3g": "NTFS", "bindfs": "ext4"}
+# The programs that some distributions lack, and what is lost without each.
+_FOR_STICKS = {
+    "ntfs-3g": "NTFS sticks cannot be read",
+    "bindfs": "ext4 sticks cannot be read",
+    "cryptsetup": "LUKS and BitLocker sticks cannot be unlocked",
+}
 _REINSTALL = "Install the package again."
 
 
@@ -29,16 +35,19 @@ def units() -> list[Check]:
 
 def sticks() -> list[Check]:
     faults = [
-        problem("usb", f"{program} is missing, so {kind} sticks cannot be read.", f"Install {program}.")
-        for program, kind in _MOUNTERS.items()
-        if not shutil.which(program, path="/usr/bin:/bin")
+        warning("usb", f"{program} is missing, so {loss}.", f"Install {program}, if you need them.")
+        for program, loss in _FOR_STICKS.items()
+        if not shutil.which(program, path="/usr/sbin:/usr/bin:/sbin:/bin")
     ]
     own = Path("/etc/udev/rules.d", _RULE)
     if own.exists() and not own.stat().st_size:
         faults.append(problem("usb", "The udev rule is masked, so no stick is seen.", f"sudo rm {own}"))
     elif not own.exists() and not Path("/lib/udev/rules.d", _RULE).exists():
         faults.append(problem("usb", "The udev rule is missing, so no stick is seen.", _REINSTALL))
-    return faults or [ok("usb", "FAT32, exFAT, NTFS and ext4 sticks can be read")]
+    if KEYS.exists() and not is_private(KEYS):
+        message = f"{KEYS} is open to other users, so its keys are not used."
+        faults.append(problem("usb", message, f"sudo chown root {KEYS} && sudo chmod 700 {KEYS}"))
+    return faults or [ok("usb", f"the udev rule, {text.some(_FOR_STICKS)} are installed")]
 
 
 def _faults() -> Iterator[Check]:

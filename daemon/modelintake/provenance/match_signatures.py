@@ -149,6 +149,8 @@ class Signatures:
         subject = part.file if part and not part.is_piece and part.file.blob else None
         if subject is None and self._late and len(self._copy.loaded) == 1 and filenames.weights_name(stem):
             subject = self._copy.loaded[0]
+        if subject is None and not self._late:
+            self._note_cosignature(file, stem)
         if subject is None or not (subject in self._copy.loaded or subject.path in self._sums.used):
             return
         is_list = subject not in self._copy.loaded
@@ -172,6 +174,17 @@ class Signatures:
                 else:
                     message = "it signs one file and not its name, which is too little for a model of several"
                     raise Unreadable(message, "Sign a checksum list of the whole folder instead.")
+
+    def _note_cosignature(self, file: StagedFile, stem: str) -> None:
+        """Such as `SHA256SUMS.alice.asc`, whose name does not say which file it signs."""
+        name = stem.rpartition(".")[0]
+        part = self._copy.parts.get(posixpath.join(folder_of(file), name))
+        if part and (part.file in self._copy.loaded or part.file.path in self._sums.used):
+            ending = name_of(file).removeprefix(stem)
+            with self._trying(file):
+                raise Unreadable(
+                    f"there is no {stem} for it to sign", f"If it signs {name}, call it {name}{ending}."
+                )
 
     def _verify_detached(
         self, kind: str, file: StagedFile, subject: StagedFile, is_list: bool

@@ -10,11 +10,17 @@ from typing import Any
 import structlog
 
 from modelintake.core.text import printable
+from modelintake.service import catalog
 from modelintake.system import systemd
 
 Log = structlog.typing.FilteringBoundLogger
 
-_PRIORITIES = {"error": 3, "warning": 4, "info": 6, "debug": 7}
+_PRIORITIES = {
+    "error": 3,
+    "warning": 4,
+    "info": 6,
+    "debug": 6,
+}  # journald may be set to drop 7, and with it the ledger's heads
 
 
 class _Lines:
@@ -61,5 +67,7 @@ def _to_journal(_: object, __: str, event: MutableMapping[str, Any]) -> str:
     fields = {
         f"MODELINTAKE_{key}": ",".join(v) if isinstance(v, list) else str(v) for key, v in event.items()
     }
+    if explained := catalog.message_id(event.get("kind"), event.get("verdict")):
+        fields["MESSAGE_ID"] = explained
     systemd.journal_send(message, _PRIORITIES[level], fields)
     raise structlog.DropEvent

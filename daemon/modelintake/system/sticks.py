@@ -1,7 +1,8 @@
-"""What udev knows of a USB disk before anything on it is mounted, and whether it is ours to read."""
+"""What udev knows of a USB disk or a disc before anything on it is mounted, and whether it is ours to read."""
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,9 @@ from modelintake.core.text import printable
 
 TAG = "modelintake"  # set by 90-modelintake.rules
 RUN = Path("/run/modelintake")
-FILE_SYSTEMS = ("vfat", "exfat", "ntfs", "ext2", "ext3", "ext4")
+KEYS = Path("/etc/modelintake/stick-keys")
+FILE_SYSTEMS = ("vfat", "exfat", "ntfs", "ext2", "ext3", "ext4", "iso9660", "udf")
+ENCRYPTIONS = {"crypto_LUKS": "LUKS", "BitLocker": "BitLocker"}  # udev's word, and people's
 
 # Partitions that never hold files: MBR's extended ones, Microsoft's reserved one, and BIOS boot code.
 _STRUCTURAL = (
@@ -25,7 +28,8 @@ _TAG_FOLDERS = {
     "PARTUUID": "by-partuuid",
     "PARTLABEL": "by-partlabel",
 }
-# The tables that name the box's own disks, and the column that does.
+_OTHER_BUSES = {"mmcblk": "a card in a built-in slot", "nvme": "a Thunderbolt or PCIe disk"}
+# The tables that name the box's own disks, and the column that does. Both have options in the fourth.
 _TABLES = {"/etc/fstab": 0, "/etc/crypttab": 1}
 
 
@@ -35,22 +39,33 @@ class Volume(NamedTuple):
     name: str  # the kernel's: sdb1
     file_system: str  # "" if udev knows none
     label: str
-    encrypted: bool
+    uuid: str
+
+    @classmethod
+    def of(cls, name: str, properties: Callable[[str], str]) -> "Volume":
+        """From what udev, or `blkid -o udev`, says of it."""
+        escaped = os.fsencode(properties("ID_FS_LABEL_ENC"))
+        label = re.sub(rb"\\x([0-9a-f]{2})", lambda match: bytes([int(match[1], 16)]), escaped)
+        return cls(name, properties("ID_FS_TYPE"), printable(os.fsdecode(label)), properties("ID_FS_UUID"))
+
+    @property
+    def title(self) -> str:
+        return self.label or self.name
 
 
 class Stick(NamedTuple):
+    """A USB disk, or a disc in a drive."""
+
     sys_path: str
-    insertion: str  # the kernel's count of media, which tells a swapped stick from the one before it
+    insertion: str  # tells a swapped stick from the one before it
     vendor: str
     serial: str
     volumes: tuple[Volume, ...]
 
     def present(self) -> bool:
         try:
-            return (
-                Path(self.sys_path, "diskseq").read_text().strip() == self.insertion
-                and Path(self.sys_path, "device/state").read_text().strip() == "running"
-            )
+            running = Path(self.sys_path, "device/state").read_text().strip() == "running"
+            return running and _insertion(self.sys_path) == self.insertion
         except OSError:
             return False
 
@@ -60,22 +75,50 @@ def disks(context: pyudev.Context) -> list[pyudev.Device]:
 
 
 def describe(disk: pyudev.Device) -> Stick | None:
-    """None for an empty card reader, a disk that has gone, or one that udev has yet to look at."""
+    """None for an empty drive, a disk that is passed over or has gone, or one that udev has yet to look at."""
     parts = _partitions(disk)
-    insertion = _attribute(disk, "diskseq")
     usb = disk.find_parent("usb", "usb_device")
+    # An empty optical drive gives a size all the same.
+    loaded = _property(disk, "ID_CDROM_MEDIA") if _is_optical(disk) else usb and _has_size(disk)
     # After a quick swap, udev's records may still be those of the stick before.
-    probed = all(_property(device, "MODELINTAKE_INSERTION") == insertion for device in (disk, *parts))
-    if usb is None or not probed or _attribute(disk, "size") in ("", "0"):
+    count = _attribute(disk, "diskseq")
+    if not loaded or any(_property(device, "MODELINTAKE_INSERTION") != count for device in (disk, *parts)):
         return None
     volumes = [_volume(part) for part in parts if _property(part, "ID_PART_ENTRY_TYPE") not in _STRUCTURAL]
     whole = _volume(disk)
     # A FAT boot sector can pass for a partition table.
     if not volumes or (whole.file_system and not any(volume.file_system for volume in volumes)):
         volumes = [whole]
-    maker = " ".join(filter(None, (_attribute(usb, "manufacturer"), _attribute(usb, "product"))))
-    vendor = maker or f"{_attribute(usb, 'idVendor')}:{_attribute(usb, 'idProduct')}"
-    return Stick(disk.sys_path, insertion, vendor, _attribute(usb, "serial"), tuple(volumes))
+    try:
+        return Stick(disk.sys_path, _insertion(disk.sys_path), *_identity(disk, usb), tuple(volumes))
+    except OSError:
+        return None
+
+
+def passed_over(disk: pyudev.Device) -> str | None:
+    """Why a removable device is not read whatever it holds, and what to do. None if it is read."""
+    if _is_optical(disk):
+        return None
+    node = disk.device_node
+    if disk.find_parent("usb", "usb_device"):
+        return (
+            None
+            if _has_size(disk)
+            else f"{node} is locked or empty. Unlock it on its keypad, or put a card in"
+        )
+    what = next((what for bus, what in _OTHER_BUSES.items() if disk.sys_name.startswith(bus)), "not on USB")
+    return f"{node} is {what}, so it is not read. Mount it and run sudo modelintake import PATH"
+
+
+def offer(stick: Stick, volume: Volume) -> Path:
+    """The socket on which `unlock` offers this volume's password to the mount helper."""
+    return RUN / "unlock" / f"{stick.insertion}-{volume.name}"
+
+
+def is_private(folder: Path) -> bool:
+    """Whether only root can enter it."""
+    facts = folder.stat()
+    return facts.st_uid == 0 and not facts.st_mode & 0o077
 
 
 def in_use(disk: pyudev.Device) -> str | None:
@@ -94,7 +137,10 @@ def in_use(disk: pyudev.Device) -> str | None:
 
 
 def table_sources(text: str, column: int) -> list[str]:
-    """The devices that an fstab or a crypttab names, each as the link that udev makes for it."""
+    """The devices that an fstab or a crypttab names, each as the link that udev makes for it.
+
+    A `noauto` line for `/dev/sdb1` or `/dev/cdrom` is about whatever is put there, and names no disk.
+    """
     sources = []
     for fields in map(str.split, text.splitlines()):
         if len(fields) > column and not fields[0].startswith("#"):
@@ -103,7 +149,10 @@ def table_sources(text: str, column: int) -> list[str]:
             if tag in _TAG_FOLDERS:
                 value = re.sub(r"[^\w#+\-.:=@\x80-\U0010ffff]", _hex_escape, value.strip("\"'"))
                 source = f"/dev/disk/{_TAG_FOLDERS[tag]}/{value}"
-            sources.append(f"/dev/disk/by-id/{value}" if tag == "ID" else source)
+            elif tag == "ID":
+                source = f"/dev/disk/by-id/{value}"
+            if source.startswith("/dev/disk/") or "noauto" not in "".join(fields[3:4]).split(","):
+                sources.append(source)
     return sources
 
 
@@ -132,10 +181,32 @@ def _partitions(disk: pyudev.Device) -> list[pyudev.Device]:
 
 
 def _volume(device: pyudev.Device) -> Volume:
-    escaped = os.fsencode(_property(device, "ID_FS_LABEL_ENC"))
-    label = re.sub(rb"\\x([0-9a-f]{2})", lambda match: bytes([int(match[1], 16)]), escaped)
-    encrypted = _property(device, "ID_FS_USAGE") == "crypto"
-    return Volume(device.sys_name, _property(device, "ID_FS_TYPE"), printable(os.fsdecode(label)), encrypted)
+    return Volume.of(device.sys_name, lambda name: _property(device, name))
+
+
+def _insertion(sys_path: str) -> str:
+    """The kernel's count of media. Before Linux 5.15 there is none, and a new device or size has to do."""
+    if (count := Path(sys_path, "diskseq")).exists():
+        return count.read_text().strip()
+    return f"{os.stat(sys_path).st_ino}.{Path(sys_path, 'size').read_text().strip()}"
+
+
+def _identity(disk: pyudev.Device, usb: pyudev.Device | None) -> tuple[str, str]:
+    """The vendor and the serial."""
+    if usb is None:
+        return printable(_property(disk, "ID_MODEL")) or disk.sys_name, printable(
+            _property(disk, "ID_SERIAL_SHORT")
+        )
+    maker = " ".join(filter(None, (_attribute(usb, "manufacturer"), _attribute(usb, "product"))))
+    return maker or f"{_attribute(usb, 'idVendor')}:{_attribute(usb, 'idProduct')}", _attribute(usb, "serial")
+
+
+def _is_optical(disk: pyudev.Device) -> bool:
+    return bool(disk.sys_name.startswith("sr"))
+
+
+def _has_size(disk: pyudev.Device) -> bool:
+    return _attribute(disk, "size") not in ("", "0")
 
 
 def _property(device: pyudev.Device, name: str) -> str:

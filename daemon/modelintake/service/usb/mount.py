@@ -7,14 +7,17 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 
-from modelintake.helpers.mounter import MESSAGE_BYTES, MOUNT_SECONDS, SOCKET, Mount, MountError, Request
+from modelintake.helpers import programs
+from modelintake.helpers.mounter import MESSAGE_BYTES, SOCKET, Mount, Request
+from modelintake.helpers.programs import MountError
+from modelintake.helpers.unlocking import Locked
 from modelintake.system import pulse
 from modelintake.system.sticks import Stick, Volume
 
 
 @contextmanager
 def mounted(stick: Stick, volume: Volume) -> Iterator[Mount]:
-    """Have the volume mounted read-only until the block ends. Raises MountError."""
+    """Have the volume mounted read-only until the block ends. Raises MountError, which may be Locked."""
     with socket.socket(socket.AF_UNIX) as helper:
         try:
             helper.connect(str(SOCKET))
@@ -23,19 +26,19 @@ def mounted(stick: Stick, volume: Volume) -> Iterator[Mount]:
         except (OSError, msgspec.DecodeError) as error:
             raise MountError(f"the mount helper did not answer ({error})") from error
         if mount.error is not None:
-            raise MountError(mount.error)
+            raise (Locked if mount.locked else MountError)(mount.error)
         try:
             yield mount
         finally:
             with suppress(OSError):
                 helper.shutdown(socket.SHUT_WR)
-                helper.settimeout(MOUNT_SECONDS)
+                helper.settimeout(programs.SECONDS)
                 helper.recv(1)
 
 
 def _await(helper: socket.socket) -> bytes:
     helper.settimeout(1)
-    deadline = time.monotonic() + 3 * MOUNT_SECONDS
+    deadline = time.monotonic() + 3 * programs.SECONDS
     while time.monotonic() < deadline:
         pulse.beat()
         with suppress(TimeoutError):

@@ -1,4 +1,4 @@
-"""Sticks: each one that is plugged in is read once, or gets a line that says why not."""
+"""Sticks and discs: each one that is plugged in is read once, or gets a line that says why not."""
 
 import time
 from collections.abc import Callable
@@ -11,16 +11,19 @@ from modelintake.core import wording
 from modelintake.core.errors import UsageError
 from modelintake.core.model import Source
 from modelintake.core.results import Result
-from modelintake.helpers.mounter import MountError
+from modelintake.helpers.programs import MountError
+from modelintake.helpers.unlocking import Locked
 from modelintake.policy.schema import Usb
 from modelintake.service.reporter import Reporter
+from modelintake.service.usb import rules
 from modelintake.service.usb.mount import mounted
 from modelintake.source.tree import FolderTree
 from modelintake.system import sticks
 from modelintake.system.sticks import Stick, Volume
 
 _SETTLE_SECONDS = 0.5  # a card reader announces its card first and the card's partitions later
-_FORMATS = "Use FAT32, exFAT, NTFS or ext4"
+_OFFER_SECONDS = 1.0  # between looks for a typed password, while a stick is locked
+_SAFE = "Safe to remove"
 
 
 @dataclass
@@ -31,6 +34,17 @@ class _Visit:
     since: float
     done: bool = False
     refused_by: Usb | None = None  # so that it gets another look when the policy changes
+    own: bool = False  # one of the box's own disks
+    locked: dict[Volume, str] = field(default_factory=dict)  # with what to say of each
+    offers: set[int] = field(default_factory=set)  # when each password that was tried was offered
+
+    def newly_offered(self) -> dict[Volume, int]:
+        """The locked volumes for which `unlock` waits with a password."""
+        found = {}
+        for volume in self.locked:
+            with suppress(OSError):
+                found[volume] = sticks.offer(self.stick, volume).stat().st_mtime_ns
+        return {volume: when for volume, when in found.items() if when not in self.offers}
 
 
 @dataclass
@@ -45,6 +59,7 @@ class UsbWatcher:
     def __init__(self) -> None:
         self._context = pyudev.Context()
         self._visits: dict[str, _Visit] = {}
+        self._seen: set[str] | None = None  # the devices at the last look, by their place in sysfs
 
     def start(self, wake: Callable[[], None]) -> None:
         # Events only wake us. Each poll looks at what is really there, so none can be missed.
@@ -57,26 +72,46 @@ class UsbWatcher:
         self._observer.stop()
 
     def poll(self, reporter: Reporter) -> float | None:
-        report = _Report()
-        read: list[Stick] = []
+        report, read = _Report(), False
+        self._mention_others(reporter)
         while waiting := self._look(reporter.policy.usb):
             visit, disk = waiting[0]
+            reporter.note("sticks", None)  # nothing is "safe to remove" while a stick is about to be read
             if (pause := visit.since + _SETTLE_SECONDS - time.monotonic()) > 0:
                 if not read:
                     return pause
-                time.sleep(pause)  # nothing is "safe to remove" while another stick is about to be read
+                time.sleep(pause)
                 continue
-            visit.done, visit.refused_by = True, None
-            if self._receive(reporter, visit, disk, report):
-                read.append(visit.stick)
+            self._receive(reporter, visit, disk, report)
+            read |= not visit.own
         if read:
-            safe = ["Safe to remove"] if any(stick.present() for stick in read) else []
-            reporter.conclude(report.results, ". ".join([*dict.fromkeys(report.remarks), *safe]))
-            if safe:
-                reporter.log.info(safe[0], kind="released")
-        return None
+            reporter.conclude(report.results, ". ".join(dict.fromkeys(report.remarks)))
+        present = [visit for visit in self._visits.values() if not visit.own]
+        locked = [line for visit in present for line in visit.locked.values()]
+        reporter.note(
+            "sticks", f"{locked[0]}: sudo modelintake unlock" if locked else _SAFE if present else None
+        )
+        if read and present:
+            reporter.log.info(_SAFE, kind="released")
+        return _OFFER_SECONDS if locked else None
 
-    def _look(self, rules: Usb) -> list[tuple[_Visit, pyudev.Device]]:
+    def _mention_others(self, reporter: Reporter) -> None:
+        """One line for each device that is passed over. Those that were there at the start are no news."""
+        seen = set()
+        for disk in sticks.disks(self._context):
+            seen.add(disk.sys_path)
+            with suppress(pyudev.DeviceNotFoundError):
+                if disk.sys_path in (self._seen or ()) or not (why := sticks.passed_over(disk)):
+                    continue
+                if reason := sticks.in_use(disk):
+                    reporter.log.info(f"Leaving {disk.device_node} alone: {reason}", kind="own-disk")
+                elif self._seen is None:
+                    reporter.log.info(why, kind="passed-over")
+                else:
+                    reporter.tell(why, kind="passed-over")
+        self._seen = seen
+
+    def _look(self, policy: Usb) -> list[tuple[_Visit, pyudev.Device]]:
         """Note what has come and gone, and return the sticks that have yet to be dealt with."""
         self._visits = {key: visit for key, visit in self._visits.items() if visit.stick.present()}
         waiting = []
@@ -86,55 +121,67 @@ class UsbWatcher:
                     visit = self._visits.setdefault(stick.insertion, _Visit(stick, time.monotonic()))
                     if visit.stick != stick:
                         visit.stick, visit.since = stick, time.monotonic()
-                    if not visit.done or visit.refused_by not in (None, rules):
+                    if not visit.done or visit.refused_by not in (None, policy) or visit.newly_offered():
                         waiting.append((visit, disk))
         return sorted(waiting, key=lambda pair: pair[0].since)
 
-    def _receive(self, reporter: Reporter, visit: _Visit, disk: pyudev.Device, report: _Report) -> bool:
-        """False for one of the box's own disks, which is none of our business."""
-        stick, rules = visit.stick, reporter.policy.usb
+    def _receive(self, reporter: Reporter, visit: _Visit, disk: pyudev.Device, report: _Report) -> None:
+        stick, offered = visit.stick, visit.newly_offered()
         about = {"vendor": stick.vendor, "serial": stick.serial}
+        visit.done, visit.refused_by = True, None
+        visit.offers.update(offered.values())
         if reason := sticks.in_use(disk):
+            visit.own = True
             reporter.log.info(f"Leaving {disk.device_node} alone: {reason}", kind="own-disk", **about)
-            return False
+            return
         reporter.log.info(f"Stick {stick.vendor}, serial {stick.serial or 'none'}", kind="stick", **about)
 
         def warn(kind: str, message: str) -> None:
             reporter.log.warning(message, kind=kind, **about)
             report.remarks.append(message)
 
-        if objection := _objection(rules, stick):
-            visit.refused_by = rules
+        if objection := rules.objection(reporter.policy.usb, stick):
+            visit.refused_by, visit.locked = reporter.policy.usb, {}
             warn("stick-not-allowed", objection)
-            return True
+            return
         before, empty = len(report.results), []
-        for volume in stick.volumes:
-            if problem := _unreadable(volume):
-                warn("stick-unreadable", problem)
-            elif remark := _read(reporter, stick, volume, report, warn):
-                empty.append(remark)
+        for volume in offered or stick.volumes:
+            visit.locked.pop(volume, None)
+            try:
+                if problem := rules.unreadable(volume):
+                    warn("stick-unreadable", problem)
+                elif remark := _read(reporter, stick, volume, report, warn):
+                    empty.append(remark)
+            except Locked as error:
+                visit.locked[volume] = line = rules.locked(volume, str(error))
+                advice = f"Run sudo modelintake unlock, or put its key in {sticks.KEYS} and plug it in again"
+                reporter.log.warning(f"{line}. {advice}", kind="stick-locked", **about)
         if len(report.results) == before:  # beside a model, an empty partition is not news
             report.remarks += empty[-1:]
-        return True
 
 
 def _read(
     reporter: Reporter, stick: Stick, volume: Volume, report: _Report, warn: Callable[[str, str], None]
 ) -> str | None:
-    """Mount one volume, hand it in and unmount it. Returns what to say if it held no model."""
-    name = _name(volume)
-    source = Source("usb", f"/dev/{volume.name}", stick.vendor, stick.serial, volume.label)
+    """Mount one volume, hand it in and unmount it. Returns what to say if it held no model. Raises Locked."""
+    name = volume.title
     try:
         with mounted(stick, volume) as mount:
+            name = mount.label or name
             if mount.unclean:
                 warn("stick-unclean", f"{name} was not ejected, so the files copied last may be missing")
+            source = Source(
+                "usb", f"/dev/{volume.name}", stick.vendor, stick.serial, mount.label or volume.label
+            )
             outcome = reporter.take(FolderTree(mount.path, alive=stick.present, name=name), source)
     except (MountError, UsageError) as error:
-        if stick.present():
-            advice = "Check it on another computer, or run modelintake doctor"
-            warn("stick-unreadable", f"{name} cannot be read: {error}. {advice}")
-        else:
+        if not stick.present():
             warn("stick-lost", f"{name} was pulled before it was read. Plug it in again")
+        elif isinstance(error, Locked):
+            raise
+        else:
+            advice = "Run sudo modelintake doctor, or check it on another computer"
+            warn("stick-unreadable", f"{name} cannot be read: {error}. {advice}")
         return None
     report.results += outcome.results
     report.remarks += [wording.problem(n).rstrip(".") for n in outcome.notices if n.code != "no-model"]
@@ -147,28 +194,3 @@ def _read(
         return None
     why = next((item for item in outcome.notices if item.code == "no-model"), None)
     return f"No model on {name}" + (f": {why.message.rstrip('.')}" if why else "")
-
-
-def _objection(rules: Usb, stick: Stick) -> str | None:
-    if not rules.enabled:
-        return f"Stick {stick.vendor} was not mounted: the policy sets usb.enabled to false"
-    if not rules.serials or stick.serial.casefold() in {serial.casefold() for serial in rules.serials}:
-        return None
-    if not stick.serial:
-        return f"Stick {stick.vendor} is not allowed: it has no serial. Use one that is in usb.serials"
-    return f"Stick {stick.serial} is not allowed. To allow it, add it to usb.serials in the policy and reload"
-
-
-def _unreadable(volume: Volume) -> str | None:
-    name = _name(volume)
-    if volume.encrypted:
-        return f"{name} is encrypted. Unlock and mount it, then run sudo modelintake import PATH"
-    if not volume.file_system:
-        return f"{name} has no known file system. {_FORMATS}"
-    if volume.file_system not in sticks.FILE_SYSTEMS:
-        return f"{name} is formatted as {volume.file_system}, which is not mounted here. {_FORMATS}"
-    return None
-
-
-def _name(volume: Volume) -> str:
-    return volume.label or volume.name
