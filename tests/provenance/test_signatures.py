@@ -98,3 +98,12 @@ def test_a_private_key_is_not_taken(box, tmp_path, signer):
     signers.ssh(tmp_path), signers.minisign(tmp_path)
     for private in (signer.key, tmp_path / "id", tmp_path / "minisign.key"):
         assert "private" in box.run("trust", "add", "oops", private, expect=2).stderr
+
+
+def test_a_cosignature_is_not_passed_over_in_silence(tmp_path, tmp_path_factory):
+    public, sign = signers.ssh(tmp_path_factory.mktemp("key"))
+    sign(tiny.gguf(tmp_path / "model.gguf").parent)
+    (tmp_path / "SHA256SUMS.sig").rename(tmp_path / "SHA256SUMS.second.sig")
+    vouching = vouch_for(tmp_path, {"model.gguf": "weights"}, trusting(public))
+    (note,) = vouching.findings
+    assert not covered(vouching) and note.effect == "note" and "call it SHA256SUMS.sig" in note.fix

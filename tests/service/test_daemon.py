@@ -1,9 +1,11 @@
 import json
+import re
+import shlex
 import signal
 import subprocess
 import sys
 
-from fixtures import demo, tiny
+from fixtures import broken, demo, tiny
 from modelintake.core.findings import Verdict
 from modelintake.core.results import Result
 from modelintake.system import hook
@@ -49,10 +51,35 @@ def test_a_bad_reload_keeps_the_old_policy_and_a_good_one_applies(box):
     wait_for(lambda: box.events("reloaded"))
     tiny.gguf(box.drop / "second.gguf", seed=1)
     assert verdicts(box, 2)["second"] == "held"
-    wait_for(lambda: box.json("status")["activity"] == ["1 held: modelintake approve 2"])
 
-    box.run("approve", 2, "--reason", "beside the daemon", expect=0)
-    wait_for(lambda: box.json("status")["activity"] == ["1 accepted"])
+
+def test_the_status_line_tells_the_present_and_its_hints_work_as_typed(box):
+    def line_becomes(words):
+        wanted = words.format(command=f"modelintake --root {box.root}")
+        wait_for(lambda: box.json("status")["activity"][0] == wanted)
+        if hint := re.search(r"modelintake --root [^.]*", wanted):
+            subprocess.run([COMMAND, *shlex.split(hint[0])[1:]], check=True, capture_output=True)
+
+    box.policy(require="pinned")
+    box.start()
+    line_becomes("Ready: 0 models installed")
+    tiny.gguf(box.drop / "first.gguf")
+    line_becomes("1 held: {command} review 1. 0 models installed")
+    broken.pickle(box.drop / "second.pkl")
+    line_becomes(
+        "1 quarantined: {command} show 2. 0 models installed. 1 held, 1 quarantined in all: {command} status"
+    )
+    box.run("purge", 2, expect=0)
+    box.run("approve", 1, "--reason", "beside the daemon", expect=0)
+    line_becomes("Ready: 1 model installed")
+
+
+def test_a_removed_model_leaves_the_status_line(box):
+    box.start()
+    tiny.gguf(box.drop / "first.gguf")
+    wait_for(lambda: box.json("status")["activity"][0].startswith("1 accepted. 1 model installed"))
+    box.run("remove", "first", expect=0)
+    wait_for(lambda: box.json("status")["activity"][0].startswith("Ready: 0 models installed"))
 
 
 def test_a_bad_policy_at_start_exits_78(box):

@@ -91,18 +91,39 @@ class Appliance(Machine):
 
 
 @contextmanager
-def installed(*, loaders):
+def booting(release="bookworm"):
     with tempfile.TemporaryDirectory(prefix="vm-") as folder:  # short, because it holds sockets
         machine = Appliance(Path(folder))
-        machine.create(rig.guest_image())
+        machine.create(rig.guest_image(release))
         machine.power_on()
         try:
-            machine.installer = rig.installer_stick(machine.folder, loaders=loaders)
-            machine.wait_until_up()
-            rig.install(machine, machine.installer)
             yield machine
         finally:
             machine.cut_power()
+
+
+@contextmanager
+def installed(*, loaders, release="bookworm"):
+    with booting(release) as machine:
+        machine.installer = rig.installer_stick(machine.folder, loaders=loaders)
+        machine.wait_until_up()
+        rig.install(machine, machine.installer)
+        yield machine
+
+
+@pytest.fixture(scope="session")
+def _core_guest():
+    with installed(loaders=False) as machine:
+        yield machine
+
+
+@pytest.fixture
+def core_box(_core_guest):
+    """A guest with only the core package, which files share. It has no stick, and the usual policy."""
+    for serial in _core_guest.plugged():
+        _core_guest.pull(serial)
+    _core_guest.policy()
+    return _core_guest
 
 
 @pytest.fixture

@@ -84,9 +84,28 @@ def _ntfs(image, content, label):
         run("cp", "-r", f"{content}/.", place)
 
 
-def _luks(image, content, label):
-    cheap = ("--pbkdf", "pbkdf2", "--pbkdf-force-iterations", "1000")
-    run("cryptsetup", "luksFormat", "--batch-mode", *cheap, "--label", label, image, "-", input="passphrase")
+def locked(image, key):
+    """Encrypt a volume in place as LUKS2, with no help from the kernel."""
+    os.truncate(image, image.stat().st_size + 32 * MIB)
+    cheap = "--pbkdf=argon2id", "--pbkdf-memory=1024", "--pbkdf-force-iterations=4"
+    options = (
+        "--encrypt",
+        "--type=luks2",
+        "--reduce-device-size=32M",
+        "--batch-mode",
+        "--force-offline-reencrypt",
+    )
+    (key_file := image.with_suffix(".key")).write_bytes(key)
+    run("cryptsetup", "reencrypt", *options, *cheap, f"--key-file={key_file}", image, cwd=image.parent)
+    return image
+
+
+def disc(image, content, *options):
+    """ISO 9660 with the files' own owners and modes, or with `-udf` that too."""
+    run(
+        "genisoimage", "-quiet", "-R", "-input-charset", "utf-8", "-V", "DISC", *options, "-o", image, content
+    )
+    return image
 
 
 @contextmanager
@@ -110,6 +129,5 @@ _MAKERS = {
     "ntfs": _ntfs,
     "ext4": _ext("ext4"),
     "ext2": _ext("ext2"),
-    "luks": _luks,
     "blank": lambda image, content, label: None,
 }

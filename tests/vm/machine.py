@@ -97,7 +97,10 @@ class Machine:
         data = data.encode() if isinstance(data, str) else data
         self._call("agent", 300, path=path, data=base64.b64encode(data).decode())
 
-    def plug(self, serial, image, *, ssd=False, bytes_per_second=0):
+    def await_label(self, label):
+        self.run(f"until test -e /dev/disk/by-label/{label}; do sleep 1; done", seconds=300)
+
+    def plug(self, serial, image, *, ssd=False, disc=False, bytes_per_second=0):
         """The stick is writable, so a guest that wrote to it would change `image`."""
         limits = {"bps-read": bytes_per_second}
         self._control("object-add", **{"qom-type": "throttle-group"}, id=f"pace-{serial}", limits=limits)
@@ -105,16 +108,18 @@ class Machine:
         node = {"node-name": serial, "throttle-group": f"pace-{serial}"}
         self._control("blockdev-add", driver="throttle", file=file, **node)
         port = {"id": serial, "bus": "usb.0", "serial": serial}
-        if ssd:
-            self._control("device_add", driver="usb-uas", **port)
-            self._control("device_add", driver="scsi-hd", bus=f"{serial}.0", drive=serial)
+        if ssd or disc:
+            self._control("device_add", driver="usb-bot" if disc else "usb-uas", **port)
+            self._control(
+                "device_add", driver="scsi-cd" if disc else "scsi-hd", bus=f"{serial}.0", drive=serial
+            )
             self._control("qom-set", path=serial, property="attached", value=True)
         else:
             self._control("device_add", driver="usb-storage", drive=serial, removable=True, **port)
 
     def plugged(self):
         devices = self._control("qom-list", path="/machine/peripheral")
-        return [item["name"] for item in devices if item["type"] in ("child<usb-storage>", "child<usb-uas>")]
+        return [item["name"] for item in devices if item["type"].startswith("child<usb-")]
 
     def bytes_read(self, serial):
         nodes = self._control("query-blockstats")

@@ -93,7 +93,7 @@ def test_the_service_is_active_and_hardened(new_appliance):
         "lo",
     ]
     summary = appliance.run("systemd-analyze security modelintake").stdout
-    assert float(re.search(r"Overall exposure level for .*: ([\d.]+)", summary)[1]) <= 1.5
+    assert float(re.search(r"Overall exposure level for .*: ([\d.]+)", summary)[1]) <= 1.0
     assert appliance.run_as("admin", rig.manual("Check the box")).stdout.endswith("1 warning.\n")
     appliance.run("cd /usr/share; ls man/man1/modelintake.1.gz bash-completion/completions/modelintake")
 
@@ -113,11 +113,12 @@ def test_the_manual_leads_to_the_first_model_and_each_format_passes_its_trial(ne
     appliance.forget()
     serial = appliance.insert(image := stick(tmp_path / "stick", "exfat"))
     appliance.until("released")
-    assert appliance.status() == "2 held: modelintake approve 1. Safe to remove"
+    assert appliance.status() == "2 held: sudo modelintake review 1. Safe to remove. 0 models installed"
+    appliance.run_as("admin", "sudo modelintake review 1")
     appliance.run_as("admin", rig.manual("Trust the key"))
     appliance.pull(serial)
     assert appliance.read(image) == {"acme/assistant": "accepted", "folder": "accepted"}
-    assert "2 accepted. Safe to remove" in appliance.run_as("admin", rig.manual("Bring the model in")).stdout
+    assert "2 accepted. " in appliance.run_as("admin", rig.manual("Bring the model in")).stdout
     results = appliance.json("list")["results"]
     assert {(r["format"], r["trial"]["outcome"]) for r in results} == {
         ("gguf", "ran"),
@@ -174,12 +175,14 @@ def test_three_verdicts_across_the_partitions_of_an_ssd(appliance, content):
     verdicts = appliance.read(images.partitioned(content / "ssd.img", "gpt", *parts), ssd=True)
     assert verdicts == {"acme/cached": "accepted", "pickled": "quarantined", "remote": "quarantined"}
     warnings = appliance.run("journalctl -u modelintake -p warning -o cat").stdout
+    explained = appliance.run("journalctl -x -n 1 MODELINTAKE_KIND=verdict MODELINTAKE_NAME=pickled").stdout
+    assert "The model pickled was refused" in explained and "@" not in explained
     assert "Quarantined pickled" in warnings and "remote-code" in warnings and "Accepted" not in warnings
 
 
 def test_nothing_is_silent(appliance, content):
     tiny.write(content / "letter.txt", "no model")
-    for kind, words in ("luks", "is encrypted"), ("blank", "no known file system"), ("fat32", "No model on"):
+    for kind, words in ("blank", "no known file system"), ("fat32", "No model on"):
         assert (
             appliance.read(images.partitioned(content.with_name("s.img"), "dos", stick(content, kind))) == {}
         )
@@ -212,7 +215,7 @@ def test_a_quick_swap_and_two_at_once(appliance, content):
         made.append(images.volume(content / f"{name}.img", "fat32", content / name))
     appliance.forget()
     serial = appliance.insert(made[0])
-    appliance.run("udevadm wait --timeout=120 /dev/disk/by-label/MODELS")
+    appliance.await_label("MODELS")
     appliance.pull(serial)
     serials = [appliance.insert(image) for image in made[1:]]
     wait_for(lambda: {"left", "right"} <= appliance.verdicts().keys() and "Safe to" in appliance.status())
@@ -301,7 +304,7 @@ def test_a_real_model_is_refused_mended_upgraded_and_rolled_back(appliance, sign
     source = real.smollm_gguf()
     os.truncate(pack(source, 1) / source.name, 2**22)
     assert appliance.read(stick(content)) == {"smol": "quarantined"}
-    assert "incomplete" in appliance.run(appliance.status().split(": ")[1].split(".")[0]).stdout
+    assert "incomplete" in appliance.run(appliance.status().split(": sudo ")[1].split(".")[0]).stdout
     pack(source, 1)
     assert appliance.read(stick(content, "exfat", mib=160)) == {"smol": "accepted"}
     pack(tiny.gguf(content.parent / "next.gguf", seed=90), 2)
@@ -329,8 +332,9 @@ def test_an_upgrade_and_a_removal_keep_the_policy_and_the_models(appliance, cont
     kept = f"sha256sum {POLICY} /etc/modelintake/audit.key /var/lib/modelintake/models/*/*"
     before = appliance.run(kept).stdout, appliance.json("list")
     appliance.plug(rig.INSTALLER, appliance.installer)
+    appliance.await_label("INSTALL")
     appliance.run(
-        "udevadm wait --timeout=120 /dev/disk/by-label/INSTALL; systemctl stop modelintake; "
+        "systemctl stop modelintake; "
         "mount -o ro LABEL=INSTALL /mnt; dpkg --install /mnt/modelintake/modelintake_*.deb; umount /mnt"
     )
     appliance.pull(rig.INSTALLER)

@@ -4,20 +4,14 @@ import time
 
 import pytest
 
-from tests.vm.conftest import checksummed, installed, stick, wait_for
+from tests.vm.conftest import checksummed, stick, wait_for
 
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(1800)]
 
 
-@pytest.fixture(scope="module")
-def appliance():
-    with installed(loaders=False) as machine:
-        machine.policy()
-        yield machine
-
-
 @pytest.mark.parametrize("cut", range(5))
-def test_a_power_cut_loses_nothing_that_was_accepted(appliance, content, cut):
+def test_a_power_cut_loses_nothing_that_was_accepted(core_box, content, cut):
+    appliance = core_box
     names = {f"cut{cut}-{number}" for number in range(3)}
     for seed, name in enumerate(sorted(names), 200 + 10 * cut):
         checksummed(content, name, seed)

@@ -1,6 +1,5 @@
 """Verdicts and progress as one line each, for the journal and `systemctl status`."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from modelintake.core import text
@@ -30,19 +29,6 @@ def alias(one: Alias) -> str:
 def problem(item: Finding) -> str:
     where = f"{item.file}: " if item.file else ""
     return f"{item.code}: {where}{item.message.rstrip('.')}. {item.fix}"
-
-
-def summary(results: Sequence[Result], *, approvals: bool) -> str:
-    """Such as `1 accepted, 1 held: modelintake approve 12`."""
-    counts = Counter(result.verdict for result in results)
-    line = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
-    for verdict in (Verdict.FAILED, Verdict.HELD, Verdict.QUARANTINED):
-        if first := next((result for result in results if result.verdict is verdict), None):
-            if verdict is Verdict.FAILED:
-                return f"{line}: {first.findings[0].code}. {first.findings[0].fix.rstrip('.')}"
-            command = "approve" if verdict is Verdict.HELD and approvals else "show"
-            return f"{line}: modelintake {command} {first.id}"
-    return line
 
 
 def progress(step: str, name: str, done: int, total: int, seconds: float) -> str:

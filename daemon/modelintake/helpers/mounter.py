@@ -117,10 +117,7 @@ def _vetted(request: Request) -> tuple[Stick, Volume]:
         if reason := sticks.in_use(disk):
             raise MountError(reason)
         for volume in stick.volumes:
-            if volume.name == request.volume and volume.file_system in (
-                *sticks.FILE_SYSTEMS,
-                *sticks.ENCRYPTIONS,
-            ):
+            if volume.name == request.volume and volume.is_readable:
                 return stick, volume
     raise MountError("there is no such volume on a USB disk or a disc")
 

@@ -81,10 +81,7 @@ def key_files(folder: Path, volume: Volume) -> list[Path]:
         return []
     if not sticks.is_private(folder):
         raise Locked(f"{folder} is open to other users, so its keys are not used")
-    found = ((path, path.lstat()) for path in sorted(folder.iterdir()))
-    files = [
-        p for p, facts in found if stat.S_ISREG(facts.st_mode) and facts.st_size <= limits.STICK_KEY_BYTES
-    ]
+    files = [path for path in sorted(folder.iterdir()) if _is_key(path.lstat())]
     own = {volume.uuid.casefold(), volume.label.casefold()}
     return sorted(files, key=lambda path: path.stem.casefold() not in own)[: limits.STICK_KEYS]
 
@@ -96,6 +93,10 @@ def spellings(key: bytes) -> Iterator[bytes]:
         yield key
     if text and text.isprintable() and "\ufffd" not in text and text.encode() != key:
         yield text.encode()
+
+
+def _is_key(facts: os.stat_result) -> bool:
+    return stat.S_ISREG(facts.st_mode) and facts.st_size <= limits.STICK_KEY_BYTES
 
 
 def _opens(volume: Volume, mapping: str, key: bytes) -> bool:

@@ -180,11 +180,9 @@ class Signatures:
         name = stem.rpartition(".")[0]
         part = self._copy.parts.get(posixpath.join(folder_of(file), name))
         if part and (part.file in self._copy.loaded or part.file.path in self._sums.used):
-            ending = name_of(file).removeprefix(stem)
+            fix = f"If it signs {name}, call it {name}{name_of(file).removeprefix(stem)}."
             with self._trying(file):
-                raise Unreadable(
-                    f"there is no {stem} for it to sign", f"If it signs {name}, call it {name}{ending}."
-                )
+                raise Unreadable(f"there is no {stem} for it to sign", fix)
 
     def _verify_detached(
         self, kind: str, file: StagedFile, subject: StagedFile, is_list: bool

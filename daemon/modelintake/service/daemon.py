@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from modelintake.audit import metrics
-from modelintake.core import wording
+from modelintake.core import text, wording
 from modelintake.core.errors import Damaged, Failure, PolicyError, UsageError
 from modelintake.core.results import Lingering
 from modelintake.policy.facts import fingerprint
@@ -111,7 +111,8 @@ class Daemon:
             self._next_register = time.monotonic() + (self._retry if box.pending else _LAST_RETRY_SECONDS)
         if due or self._uploaded:
             ledger, self._uploaded = reporter.store.ledger, False
-            was_pending, self._pending, lingering = self._pending, bool(ledger.pending()), ledger.lingering()
+            pending, lingering = ledger.pending(), ledger.lingering()
+            was_pending, self._pending = self._pending, bool(pending)
             if was_pending and not self._pending:
                 self.log.info("Every runtime has caught up", kind="registered")
             for item in lingering:
@@ -121,9 +122,11 @@ class Daemon:
             behind = (
                 f"{lingering[0].runtime} may still serve {lingering[0].name}"
                 if lingering
-                else "A runtime is behind"
+                else f"Behind: {text.some(sorted({runtime for runtime, _ in pending}))}"
             )
-            reporter.wait("runtimes", f"{behind}: modelintake status" if self._pending else None)
+            reporter.wait(
+                "runtimes", f"{behind}. See {reporter.root.command} status" if self._pending else None
+            )
             reporter.refresh()
             control.write_metrics(reporter.root, metrics.as_text(reporter.store.ledger))
         self._seen = seen
@@ -135,7 +138,8 @@ class Daemon:
             yield
         except Exception as error:
             full = isinstance(error, OSError) and error.errno == errno.ENOSPC
-            message = "The disk is full: modelintake purge" if full else f"{job} failed: {error}"
+            no_room = f"The disk is full. For what to purge: {self.reporter.root.command} status"
+            message = no_room if full else f"{job} failed: {error}"
             message = str(error) if isinstance(error, Damaged) else message
             if self._faults.get(job) != message:
                 self._faults[job] = message

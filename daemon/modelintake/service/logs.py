@@ -15,12 +15,8 @@ from modelintake.system import systemd
 
 Log = structlog.typing.FilteringBoundLogger
 
-_PRIORITIES = {
-    "error": 3,
-    "warning": 4,
-    "info": 6,
-    "debug": 6,
-}  # journald may be set to drop 7, and with it the ledger's heads
+# journald may be set to drop priority 7, and would lose the ledger's heads.
+_PRIORITIES = {"error": 3, "warning": 4, "info": 6, "debug": 6}
 
 
 class _Lines:

@@ -13,9 +13,11 @@ from modelintake.core.results import Result
 from modelintake.delivery.find import Found
 from modelintake.intake import Outcome
 from modelintake.policy.schema import Policy
+from modelintake.service import status_line
 from modelintake.service.logs import Log
 from modelintake.source.tree import Tree
 from modelintake.store.chain import Link
+from modelintake.store.ledger import Ledger
 from modelintake.system import systemd
 from modelintake.system.control import Status, write_status
 from modelintake.system.root import Root
@@ -61,6 +63,7 @@ class Reporter:
         self._remark = ""
         self._faults: dict[str, str] = {}
         self._waits: dict[str, str] = {}
+        self._notes: dict[str, str] = {}
         self._step: tuple[str, str] | None = None
         self._step_began = self._last_shown = 0.0
         self._shown: Status | None = None
@@ -94,7 +97,7 @@ class Reporter:
         return outcome
 
     def conclude(self, results: Sequence[Result], remark: str = "") -> None:
-        """Make the status line say these verdicts, then the remark, such as "Safe to remove"."""
+        """Make the status line say these verdicts, then the remark."""
         self.results, self._remark, self._step = list(results), remark, None
         self.show()
 
@@ -120,6 +123,13 @@ class Reporter:
             self._waits.pop(key, None)
         self.show()
 
+    def note(self, key: str, words: str | None) -> None:
+        """Have the status line say what holds now, such as "Safe to remove", until this is given None."""
+        if self._notes.get(key) != words:
+            self._notes.pop(key, None)
+            self._notes |= {key: words} if words else {}
+            self.show()
+
     def fault(self, job: str, message: str | None) -> None:
         """Make this the status line at rest, until it is called with None."""
         if message:
@@ -131,12 +141,13 @@ class Reporter:
     def refresh(self) -> None:
         """Catch up with what commands have done to the ledger."""
         ledger = self.store.ledger
-        records = [(result, ledger.record(result.id or 0)) for result in self.results]
-        self.results = [
-            ledger.view(record) if record else result
-            for result, record in records
-            if not record or record.waiting or record.result.verdict in (Verdict.ACCEPTED, Verdict.FAILED)
-        ]
+        results, self.results = self.results, []
+        for result in results:
+            record = ledger.record(result.id or 0)
+            if record is None or record.result.verdict is Verdict.FAILED:
+                self.results.append(result)
+            elif record.waiting or _is_installed(ledger, record.result):
+                self.results.append(ledger.view(record))
         self.show()
 
     def show(self, activity: str | None = None) -> None:
@@ -148,16 +159,11 @@ class Reporter:
             write_status(self.root, status)
 
     def _at_rest(self) -> str:
-        parts = [wording.summary(self.results, approvals=self.policy.approvals), self._remark]
-        counts = self.store.ledger.counts()
-        if not any(parts):
-            parts = [f"Ready: {text.plural(counts['installed'], 'model')} installed"]
-            if counts["held"]:
-                parts.append(f"{counts['held']} held: modelintake status")
-        if counts["damaged"]:
-            parts.append(f"{counts['damaged']} damaged: modelintake verify")
-        parts += list(self._waits.values())[:1]
-        return ". ".join(part.rstrip(".") for part in parts if part)
+        remarks, counts = (self._remark, *self._notes.values()), self.store.ledger.counts()
+        sentences = status_line.at_rest(self.results, remarks, counts, self.root.command)
+        waits = [why for key, why in self._waits.items() if key != "runtimes"]
+        sentences += filter(None, (*waits[:1], self._waits.get("runtimes")))
+        return ". ".join(sentence.rstrip(".") for sentence in sentences)
 
     def _progress(self, step: str, name: str, done: int, total: int) -> None:
         now = time.monotonic()
@@ -181,3 +187,7 @@ class Reporter:
 
     def _witness(self, link: Link) -> None:
         self.log.debug(f"Ledger head {link.head}", kind="ledger", head=link.head)
+
+
+def _is_installed(ledger: Ledger, result: Result) -> bool:
+    return result.verdict is Verdict.ACCEPTED and ledger.digest_under(result.name) == result.digest

@@ -1,5 +1,6 @@
 """Where everything lives: under one folder, or in the system's own places."""
 
+import shlex
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,11 @@ class Root(NamedTuple):
             )
         top = Path(folder).resolve()
         return cls(top, top / "state", top / "drop", False)
+
+    @property
+    def command(self) -> str:
+        """How an admin starts the program for this root."""
+        return "sudo modelintake" if self.is_system else f"modelintake --root {shlex.quote(str(self.config))}"
 
     @property
     def policy(self) -> Path:

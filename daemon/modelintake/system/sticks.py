@@ -1,4 +1,4 @@
-"""What udev knows of a USB disk or a disc before anything on it is mounted, and whether it is ours to read."""
+"""What udev knows of a USB disk or a disc before it is mounted, and whether it is ours to read."""
 
 import os
 import re
@@ -52,6 +52,10 @@ class Volume(NamedTuple):
     def title(self) -> str:
         return self.label or self.name
 
+    @property
+    def is_readable(self) -> bool:
+        return self.file_system in FILE_SYSTEMS or self.file_system in ENCRYPTIONS
+
 
 class Stick(NamedTuple):
     """A USB disk, or a disc in a drive."""
@@ -75,7 +79,7 @@ def disks(context: pyudev.Context) -> list[pyudev.Device]:
 
 
 def describe(disk: pyudev.Device) -> Stick | None:
-    """None for an empty drive, a disk that is passed over or has gone, or one that udev has yet to look at."""
+    """None for an empty drive, and for a disk that is passed over, has gone or is not yet probed."""
     parts = _partitions(disk)
     usb = disk.find_parent("usb", "usb_device")
     # An empty optical drive gives a size all the same.
@@ -194,9 +198,8 @@ def _insertion(sys_path: str) -> str:
 def _identity(disk: pyudev.Device, usb: pyudev.Device | None) -> tuple[str, str]:
     """The vendor and the serial."""
     if usb is None:
-        return printable(_property(disk, "ID_MODEL")) or disk.sys_name, printable(
-            _property(disk, "ID_SERIAL_SHORT")
-        )
+        model, serial = (printable(_property(disk, name)) for name in ("ID_MODEL", "ID_SERIAL_SHORT"))
+        return model or disk.sys_name, serial
     maker = " ".join(filter(None, (_attribute(usb, "manufacturer"), _attribute(usb, "product"))))
     return maker or f"{_attribute(usb, 'idVendor')}:{_attribute(usb, 'idProduct')}", _attribute(usb, "serial")
 

@@ -17,7 +17,7 @@ def objection(rules: Usb, stick: Stick) -> str | None:
 
 def unreadable(volume: Volume) -> str | None:
     formats = "Use FAT32, exFAT, NTFS or ext4"
-    if volume.file_system in (*sticks.FILE_SYSTEMS, *sticks.ENCRYPTIONS):
+    if volume.is_readable:
         return None
     if volume.file_system:
         return f"{volume.title} is formatted as {volume.file_system}, which is not mounted here. {formats}"

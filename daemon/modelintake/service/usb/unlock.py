@@ -32,9 +32,7 @@ def locked_volume(root: Root, which: str | None) -> tuple[Stick, Volume]:
         if volume.file_system in sticks.ENCRYPTIONS
     ]
     if not locked:
-        raise UsageError(
-            "No locked LUKS or BitLocker stick is plugged in. See `systemctl status modelintake`."
-        )
+        raise UsageError("No LUKS or BitLocker stick is locked here. See `systemctl status modelintake`.")
     chosen = [(s, v) for s, v in locked if which in (None, v.name, f"/dev/{v.name}", v.label)]
     if len(chosen) != 1:
         devices = text.some([f"/dev/{volume.name}" for _, volume in locked])

@@ -34,7 +34,7 @@ class _Visit:
     since: float
     done: bool = False
     refused_by: Usb | None = None  # so that it gets another look when the policy changes
-    own: bool = False  # one of the box's own disks
+    in_use: str | None = None  # why the box itself has it, as of the last look
     locked: dict[Volume, str] = field(default_factory=dict)  # with what to say of each
     offers: set[int] = field(default_factory=set)  # when each password that was tried was offered
 
@@ -83,14 +83,13 @@ class UsbWatcher:
                 time.sleep(pause)
                 continue
             self._receive(reporter, visit, disk, report)
-            read |= not visit.own
+            read |= not visit.in_use
         if read:
             reporter.conclude(report.results, ". ".join(dict.fromkeys(report.remarks)))
-        present = [visit for visit in self._visits.values() if not visit.own]
+        present = [visit for visit in self._visits.values() if not visit.in_use]
         locked = [line for visit in present for line in visit.locked.values()]
-        reporter.note(
-            "sticks", f"{locked[0]}: sudo modelintake unlock" if locked else _SAFE if present else None
-        )
+        ready = _SAFE if present else None
+        reporter.note("sticks", f"{locked[0]}: {reporter.root.command} unlock" if locked else ready)
         if read and present:
             reporter.log.info(_SAFE, kind="released")
         return _OFFER_SECONDS if locked else None
@@ -119,6 +118,7 @@ class UsbWatcher:
             with suppress(pyudev.DeviceNotFoundError):  # pulled just now
                 if (stick := sticks.describe(disk)) and stick.present():
                     visit = self._visits.setdefault(stick.insertion, _Visit(stick, time.monotonic()))
+                    visit.in_use = sticks.in_use(disk)
                     if visit.stick != stick:
                         visit.stick, visit.since = stick, time.monotonic()
                     if not visit.done or visit.refused_by not in (None, policy) or visit.newly_offered():
@@ -130,9 +130,8 @@ class UsbWatcher:
         about = {"vendor": stick.vendor, "serial": stick.serial}
         visit.done, visit.refused_by = True, None
         visit.offers.update(offered.values())
-        if reason := sticks.in_use(disk):
-            visit.own = True
-            reporter.log.info(f"Leaving {disk.device_node} alone: {reason}", kind="own-disk", **about)
+        if visit.in_use:
+            reporter.log.info(f"Leaving {disk.device_node} alone: {visit.in_use}", kind="own-disk", **about)
             return
         reporter.log.info(f"Stick {stick.vendor}, serial {stick.serial or 'none'}", kind="stick", **about)
 
@@ -170,9 +169,8 @@ def _read(
             name = mount.label or name
             if mount.unclean:
                 warn("stick-unclean", f"{name} was not ejected, so the files copied last may be missing")
-            source = Source(
-                "usb", f"/dev/{volume.name}", stick.vendor, stick.serial, mount.label or volume.label
-            )
+            label = mount.label or volume.label
+            source = Source("usb", f"/dev/{volume.name}", stick.vendor, stick.serial, label)
             outcome = reporter.take(FolderTree(mount.path, alive=stick.present, name=name), source)
     except (MountError, UsageError) as error:
         if not stick.present():
