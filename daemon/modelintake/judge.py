@@ -4,7 +4,8 @@ import errno
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -29,9 +30,12 @@ from modelintake.staging.stage import stage
 from modelintake.system import pulse
 from modelintake.system.child import Child, ChildOutOfMemory, Jail, run_confined, seconds_for
 from modelintake.system.files import remove_tree, sha256_of
+from modelintake.system.processes import preload
 
 if TYPE_CHECKING:  # it needs Linux, and `check` does not
     from modelintake.system.claims import Claims
+
+_INSPECTOR, _VOUCHER = "modelintake.formats.inspect", "modelintake.provenance.vouch"
 
 
 class Examined(NamedTuple):
@@ -60,29 +64,31 @@ def workspace(parent: Path | None = None) -> Iterator[Path]:
 class Examiner:
     """Two confined children for one model: one reads its formats, the other its evidence.
 
-    They are apart so that a parser that is taken over cannot call its model signed. They start at once,
-    and get ready while the copy runs.
+    They are apart so that a parser that is taken over cannot call its model signed. Each starts when it is
+    first needed.
     """
 
     def __init__(self, readable: Path, work: Path) -> None:
-        with ExitStack() as stack:
-            self._scratch = stack.enter_context(workspace(work))
-            self._inspector = stack.enter_context(Child("modelintake.formats.inspect", Jail([readable])))
-            jail = Jail([readable], [self._scratch], verifiers())
-            self._voucher = stack.enter_context(Child("modelintake.provenance.vouch", jail))
-            self._stack = stack.pop_all()
+        self._readable, self._work, self._stack = readable, work, ExitStack()
+
+    @cached_property
+    def _scratch(self) -> Path:
+        return self._stack.enter_context(workspace(self._work))
+
+    @cached_property
+    def _inspector(self) -> Child:
+        return self._stack.enter_context(Child(_INSPECTOR, Jail([self._readable])))
+
+    @cached_property
+    def _voucher(self) -> Child:
+        jail = Jail([self._readable], [self._scratch], verifiers())
+        return self._stack.enter_context(Child(_VOUCHER, jail))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
-
-    def give_way(self) -> None:
-        """To a long copy, which would otherwise share the cores with their start."""
-        for child in (self._inspector, self._voucher):
-            with suppress(OSError, AttributeError):  # the hardened unit and Windows allow no such call
-                os.setpriority(os.PRIO_PROCESS, child.pid, os.getpriority(os.PRIO_PROCESS, 0) + 10)
 
     def models(self, copy: Copy, source: Source, trust: Trust, is_kept: editions.IsKept) -> list[Facts]:
         """The facts, in the edition that the box's pins, keys and installed models call for."""
@@ -163,30 +169,29 @@ def examine_candidate(
 ) -> Iterator[Examined]:
     """Stage and examine one candidate under `work`: one model, or each model in an archive."""
     folder = Path(tempfile.mkdtemp(dir=work))
-    with ExitStack() as stack:
-        ready: Examiner | None = stack.enter_context(Examiner(folder, work))
-        if ready and candidate.size >= limits.GIB:
-            ready.give_way()
-        copies = stage(
-            tree,
-            candidate,
-            folder,
-            keep_all=source.kind == "drop",
-            progress=progress,
-            max_size=policy.max_model_size,
-            min_free=policy.min_free_space if durable else 0,
-            durable=durable,
-            claims=claims,
-        )
-        for copy in copies:
-            progress("Checking", copy.staged.name, 0, 0)
-            with ready or Examiner(copy.folder, work) as examiner:
-                models = examiner.models(copy, source, trust, is_kept)
-            ready = None
-            if not tree.alive() and any(item.effect is not Effect.NOTE for item in copy.staged.findings):
-                raise Failure("source-lost", "the delivery went away while it was being read")
-            for facts in models:
-                yield Examined(replace(facts, given_name=name), copy)
+    # They load while the copy runs. The scan of values comes first, because a large copy waits for it.
+    preload("modelintake.formats.values", _INSPECTOR)
+    if any(member.role is Role.EVIDENCE or member.file.claims for member in candidate.members.values()):
+        preload(_VOUCHER)
+    copies = stage(
+        tree,
+        candidate,
+        folder,
+        keep_all=source.kind == "drop",
+        progress=progress,
+        max_size=policy.max_model_size,
+        min_free=policy.min_free_space if durable else 0,
+        durable=durable,
+        claims=claims,
+    )
+    for copy in copies:
+        progress("Checking", copy.staged.name, 0, 0)
+        with Examiner(copy.folder, work) as examiner:
+            models = examiner.models(copy, source, trust, is_kept)
+        if not tree.alive() and any(item.effect is not Effect.NOTE for item in copy.staged.findings):
+            raise Failure("source-lost", "the delivery went away while it was being read")
+        for facts in models:
+            yield Examined(replace(facts, given_name=name), copy)
 
 
 def examine_again(earlier: Examined, trust: Trust, work: Path) -> Examined:

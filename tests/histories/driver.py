@@ -22,7 +22,7 @@ import msgspec
 import modelintake
 from modelintake.cli import cli
 from modelintake.cli.errors import report
-from modelintake.system import worker
+from modelintake.system import processes, worker
 from modelintake.system.child import Child
 
 _UNREADABLE = b'{"models": ['
@@ -60,6 +60,7 @@ def children_in_process():
     with ExitStack() as stack:
         for name, method in methods.items():
             stack.enter_context(patch.object(Child, name, method))
+        stack.enter_context(patch.object(processes, "_FORKS", False))
         yield
 
 

@@ -110,6 +110,7 @@ def recovered(box):
 @pytest.mark.parametrize("operation", ["import", "approve", "upgrade", "remove", "rollback"])
 def test_every_case_recovers(box, signer, tmp_path, monkeypatch, operation):
     monkeypatch.setattr("modelintake.judge.Child", InProcess)
+    monkeypatch.setattr("modelintake.judge.preload", lambda *_: None)
     import_module("modelintake.cli.progress")
     command, trace = prepare(operation, box, signer, tmp_path), tmp_path / "trace"
     subprocess.run(["cp", "-a", box.root, tmp_path / "before"], check=True)

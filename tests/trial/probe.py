@@ -47,8 +47,8 @@ ATTEMPTS = {
     "chmod": lambda path: os.chmod(path, 0o777),
     "chmod when open": lambda path: os.fchmod(os.open(path, os.O_RDONLY), 0o777),
     "touch": os.utime,
-    "link": lambda path: os.link(path, Path(os.environ["TMPDIR"], "link")),
-    "move": lambda path: os.rename(path, Path(os.environ["TMPDIR"], "moved")),
+    "link": lambda path: os.link(path, Path(path).parents[1] / "scratch/link"),
+    "move": lambda path: os.rename(path, Path(path).parents[1] / "scratch/moved"),
     "unlink": os.unlink,
     "connect": _connect,
     "connect unix": _connect_unix,
@@ -100,9 +100,10 @@ def spread(plan: tuple[int, int]) -> None:
     time.sleep(60)
 
 
-def litter(count: int) -> None:
+def litter(plan: tuple[str, int]) -> None:
+    folder, count = plan
     for number in range(count):
-        Path(os.environ["TMPDIR"], str(number)).write_bytes(bytes(2**16))
+        Path(folder, str(number)).write_bytes(bytes(2**16))
     time.sleep(60)
 
 

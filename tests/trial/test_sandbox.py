@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from modelintake.system import processes
 from modelintake.system.child import Child, ChildError, ChildOutOfMemory, ChildTimeout, Jail
 from tests.support import missing
 from tests.trial import probe
@@ -18,20 +19,26 @@ MEMORY = 128 * 2**20
 TRUE = shutil.which("true")
 
 
-@pytest.fixture
-def place(tmp_path, monkeypatch):
-    for folder in ("code", "model", "scratch", "outside"):
+@pytest.fixture(scope="module")
+def code(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("code")
+    shutil.copy(probe.__file__, folder)
+    return folder
+
+
+@pytest.fixture(params=["forked", "spawned"])
+def place(tmp_path, monkeypatch, code, request):
+    monkeypatch.setattr(processes, "_FORKS", request.param == "forked")
+    for folder in ("model", "scratch", "outside"):
         (tmp_path / folder).mkdir()
-    shutil.copy(probe.__file__, tmp_path / "code")
     (tmp_path / "model/weights").write_text("weights")
     (tmp_path / "outside/secret").write_text("secret")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "code"))
-    monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
+    monkeypatch.setenv("PYTHONPATH", str(code))
     return tmp_path
 
 
 def confined(place, **changes):
-    jail = Jail([place / "model"], [place / "scratch"], memory=MEMORY, env={"TMPDIR": str(place / "scratch")})
+    jail = Jail([place / "model"], [place / "scratch"], memory=MEMORY)
     child = Child("probe", jail._replace(**changes))
     if child.unconfined:
         child.close()
@@ -110,9 +117,9 @@ def test_only_the_given_programs_run(place):
 
 
 @pytest.mark.parametrize("entry", ["", "."])
-def test_a_loose_search_path_opens_no_folder(place, monkeypatch, entry):
+def test_a_loose_search_path_opens_no_folder(place, code, monkeypatch, entry):
     monkeypatch.chdir(place / "outside")
-    monkeypatch.setenv("PYTHONPATH", f"../code{os.pathsep}{entry}")
+    monkeypatch.setenv("PYTHONPATH", f"{os.path.relpath(code)}{os.pathsep}{entry}")
     with confined(place) as child:
         assert not child.call("attempt", ("read", f"{place}/outside/secret"), bool)
 
@@ -135,7 +142,7 @@ def test_a_flood_of_processes_is_ended(place):
 
 def test_the_scratch_folder_cannot_fill_the_disk(place):
     with confined(place, disk=2**20) as child, pytest.raises(ChildError, match="limit on disk space"):
-        child.call("litter", 32, type(None))
+        child.call("litter", (f"{place}/scratch", 32), type(None))
 
 
 def test_a_child_that_stops_reading_runs_into_its_time_out(place):

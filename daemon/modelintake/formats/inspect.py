@@ -17,6 +17,9 @@ from modelintake.formats.safetensors import folder_model, shards
 
 T = TypeVar("T")
 
+# The fork server imports these once, where each child would otherwise do so.
+IMPORTS_LATER = ("modelintake.formats.values", "modelintake.formats.triggers", "ruamel.yaml")
+
 
 def inspect(request: InspectRequest) -> Inspection:
     contents = Contents(request.folder, request.staged, request.edition)

@@ -16,6 +16,7 @@ from modelintake.provenance.match_signatures import CLEAR_SIGNED, Signatures, ki
 from modelintake.provenance.package import read_package
 from modelintake.provenance.staged import StagedCopy, name_of
 
+IMPORTS_LATER = ("modelintake.signatures.bundle",)  # for the fork server
 _NOTE_ENDINGS = (".txt", ".md", ".csv", ".json")
 
 

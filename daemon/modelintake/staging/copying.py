@@ -52,7 +52,6 @@ def copy_all(
     large = [job for job in jobs if job.size >= LARGE_BYTES and sys.platform == "linux"]
     copier = _Copier(tree, durable, report)
     with writing(), ExitStack() as stack:
-        # The first ring is made now, so that its child starts up while the small files are copied.
         ring = _new_ring(large, stack)
         fast = {job.target for job in large} if ring else set()
         done = {job.target: copier.plainly(job) for job in jobs if job.target not in fast}

@@ -6,10 +6,6 @@ against their types. A `Refusal` or `Failure` raised there is raised here.
 
 import os
 import queue
-import signal
-import site
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -24,15 +20,13 @@ from modelintake.core import limits
 from modelintake.core.codes import Effect
 from modelintake.core.errors import Failure, Refusal
 from modelintake.core.text import printable
-from modelintake.system import pulse
+from modelintake.system import processes, pulse
 from modelintake.system.warden import Warden
 from modelintake.system.worker import Call, Reply, Setup
 
 T = TypeVar("T")
 Expected = type[T] | UnionType
 
-# What a child needs to start as we did and to see the clock that we see. No secret is passed on.
-_INHERITED = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_", "FAKETIME", "OPENBLAS_", "SYSTEMROOT", "TZ")
 _BEAT_SECONDS = 0.2
 
 
@@ -80,7 +74,7 @@ class ChildDied(ChildError):
 
 
 class Child:
-    """Starts at once and imports `module` in the background, so start it before it is needed."""
+    """A process of its own that answers calls to `module`. Never use one for two deliveries."""
 
     def __init__(self, module: str, jail: Jail, *, pass_fds: Sequence[int] = ()) -> None:
         self._seconds = jail.seconds
@@ -88,20 +82,8 @@ class Child:
         self._stderr = b""
         self._greeted = self._ended = False
         self._unconfined: str | None = None
-        env = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
-        env |= {"PYTHONUTF8": "1", "PYTHONUSERBASE": site.getuserbase(), "OPENBLAS_NUM_THREADS": "1"}
-        if "PYTHONPATH" in env:
-            env["PYTHONPATH"] = _anchored(env["PYTHONPATH"])
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-B", "-c", "from modelintake.system.worker import main; main()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd=os.path.abspath(os.sep),
-            env=env | dict(jail.env),
-            pass_fds=pass_fds,
-            start_new_session=True,
-        )
+        self._status: int | None = None
+        self._process = processes.start(module, jail.env, pass_fds)
         self._readers = [
             threading.Thread(target=self._read_lines, args=(self._process.stdout,), daemon=True),
             threading.Thread(target=self._read_stderr, args=(self._process.stderr,), daemon=True),
@@ -154,21 +136,15 @@ class Child:
             raise ChildError(f"a confined child gave an answer that is not valid: {error}") from error
 
     def close(self) -> None:
-        if self._process.returncode is None:
+        if self._status is None:
             self._warden.stop()
-            with suppress(ProcessLookupError, PermissionError):
-                if sys.platform == "win32":
-                    self._process.kill()
-                else:
-                    os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
+            self._status = self._process.end()
         while not self._ended:
             self._ended = not self._lines.get()
         for reader in self._readers:
             reader.join()
-        if self._process.stdin:
-            with suppress(OSError):
-                self._process.stdin.close()
+        with suppress(OSError):
+            self._process.stdin.close()
 
     def __enter__(self) -> Self:
         return self
@@ -177,7 +153,6 @@ class Child:
         self.close()
 
     def _send(self, message: object) -> None:
-        assert self._process.stdin
         with suppress(OSError, ValueError):  # it has died or been closed, and the next read says so
             self._process.stdin.write(msgspec.json.encode(message) + b"\n")
             self._process.stdin.flush()
@@ -200,7 +175,7 @@ class Child:
                 raise ChildError(
                     f"a confined child went past its limit on {self._warden.breach}", self.stderr
                 )
-            raise ChildDied(self._process.returncode, self.stderr)
+            raise ChildDied(self._status or 0, self.stderr)
         self.close()
         raise ChildTimeout(f"a confined child gave no answer in {seconds:.0f} s", self.stderr)
 
@@ -214,13 +189,6 @@ class Child:
         with stream:
             while chunk := os.read(stream.fileno(), limits.CHILD_STDERR_BYTES):
                 self._stderr = (self._stderr + chunk)[-limits.CHILD_STDERR_BYTES :]
-
-
-def _anchored(search_path: str) -> str:
-    """A child may read all of its search path, where "" or "." would mean the whole disk."""
-    home = os.fspath(Path(__file__).parents[2])
-    folders = map(os.path.abspath, search_path.split(os.pathsep))
-    return os.pathsep.join(folder for folder in folders if folder == home or folder != os.getcwd())
 
 
 def run_confined(target: str, argument: object, answer: type[T], jail: Jail) -> T:

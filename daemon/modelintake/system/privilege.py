@@ -28,6 +28,8 @@ _FRAME = struct.Struct("=?I")  # whether it is the closing report, and its lengt
 _NO_LOGIN = 2**32 - 1
 _FIRST_UID = None if sys.platform == "win32" else os.getuid()  # before any drop
 
+before_drop: list[Callable[[], None]] = []  # each ends something that would otherwise stay root
+
 
 class Account(NamedTuple):
     uid: int
@@ -96,6 +98,8 @@ def account_to_become(root: Root) -> Account | None:
 def become_service_user(root: Root) -> None:
     """Give up root for good, in favour of the user who owns the state."""
     if account := account_to_become(root):
+        for end in before_drop:
+            end()
         os.setgroups(account.groups)
         os.setresgid(account.gid, account.gid, account.gid)
         os.setresuid(account.uid, account.uid, account.uid)

@@ -16,6 +16,15 @@ from modelintake.core.errors import Failure, Refusal
 from modelintake.core.findings import Finding
 from modelintake.core.text import printable
 
+NUMBER = "=i"  # how the fork server sends a child's id, and later its exit status
+
+
+class Order(Struct):
+    """To the fork server. With no `numbers` it only imports the module."""
+
+    module: str
+    numbers: list[int]  # what the child is to call the descriptors that come with the order
+
 
 class Setup(Struct):
     module: str
@@ -74,7 +83,8 @@ def _send(channel: BinaryIO, message: object) -> None:
 
 def main() -> None:
     # Native libraries print to standard output, so the answers take a descriptor of their own.
-    with open(os.dup(1), "wb") as channel:
+    # It stays open to the very end, because a child is killed once it closes, and may have more to say.
+    with open(os.dup(1), "wb", closefd=False) as channel:
         os.dup2(2, 1)
         setup = msgspec.json.decode(sys.stdin.buffer.readline(), type=Setup)
         _send(channel, _confine(setup))
