@@ -33,6 +33,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 TRUST_IS_WRITTEN = ("os.rename", "trust.json")
 A_PARSER_HAS_STARTED = ("subprocess.Popen", "modelintake")
+A_FILE_IS_COPIED = ("open", "/0/0'")  # the first of a model's
 THE_TREE_IS_IN_PLACE = ("os.rename", "/state/models/")
 
 
@@ -99,6 +100,19 @@ def stopped(box, moment, *arguments, prefix=()):
             yield process
         finally:
             process.kill()
+
+
+@contextmanager
+def small_disk(folder, size):
+    """Mount a disk there. Gives a function that fills what is free of it."""
+    mount = ["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("only root can mount a small disk")
+    fill = ["dd", "if=/dev/zero", f"of={folder}/filler", "bs=4k", "oflag=append", "conv=notrunc"]
+    try:
+        yield lambda: subprocess.run(fill, capture_output=True)
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 def resume(process):

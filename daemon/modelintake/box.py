@@ -330,7 +330,7 @@ class Box:
         from modelintake.packing import keypair, target
         from modelintake.signatures import bundle
 
-        def render(box: Box) -> dict[str, bytes]:
+        def render(box: Box) -> Iterator[bytes]:
             box._caught_up().record("export")
             return export.render(snapshot.take(box.store.ledger))
 
@@ -340,13 +340,9 @@ class Box:
             )
         key = keypair.open_key(self.root.audit_key, bytes)
         target.require_empty(folder)
-        files = self._delegate(render, dict[str, bytes])
-        # The names come from a process that is not root, so they are not taken for paths.
-        files = export.signed({name: files[name] for name in export.RENDERED}, key)
-        with target.writing(folder) as writer:
-            for name, data in files.items():
-                writer.write(name, [data])
-        return list(files), bundle.fingerprint(key.public_key())
+        with self._streamed(render) as pieces, target.writing(folder) as writer:
+            files = export.write_signed(pieces, key, writer.write)
+        return files, bundle.fingerprint(key.public_key())
 
     def _delegate(self, work: Callable[["Box"], T], answer: Any, *, quietly: bool = False) -> T:
         """Do `work` on this box as the service user, and stay root here."""

@@ -3,7 +3,7 @@
 import sys
 
 from modelintake.judge import workspace
-from tests.bench import copying, measure, reading, resting, trial
+from tests.bench import copying, growing, measure, reading, resting, trial
 
 PARTS = [
     *(
@@ -15,6 +15,7 @@ PARTS = [
         copying.page_cache,
     ),
     *(reading.headers, reading.finding, reading.limits, reading.scaling),
+    *(growing.registering, growing.export, growing.tokenizer),
     *(resting.commands, resting.idle, trial.trial),
 ]
 BY_NAME = {part.__name__: part for part in PARTS}

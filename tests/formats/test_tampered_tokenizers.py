@@ -9,7 +9,6 @@ from fixtures import poisoned, real, tiny
 from modelintake.core import limits
 from modelintake.formats import jsonfile, tokenizers
 from modelintake.formats.report import Report
-from modelintake.formats.tokenizers import tables
 from tests.formats.looking import assert_clean, assert_only
 from tests.support import corpus
 
@@ -98,7 +97,7 @@ def test_a_vocabulary_in_another_order_is_not_held():
 
 def test_a_replaced_token_and_a_shared_id_in_any_batches(monkeypatch):
     monkeypatch.setattr(limits, "TOKENS_AT_ONCE", 50)
-    monkeypatch.setattr(tables, "_BATCH_BYTES", 7)
+    monkeypatch.setattr(jsonfile, "_BATCH_BYTES", 7)
     document = poisoned.bpe()
     vocab = document["model"]["vocab"]
     vocab |= {'1, "],': len(vocab), '"], 2,': len(vocab) + 1}

@@ -8,11 +8,14 @@ import ctypes
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from functools import cache
 from importlib import import_module
+from itertools import product
 
 import pytest
 
@@ -21,11 +24,16 @@ from modelintake.cli import main
 from modelintake.service.drop.watcher import DropWatcher
 from modelintake.service.logs import open_log
 from modelintake.service.reporter import Reporter
+from modelintake.store.store import Store
+from modelintake.system.claims import Claims
 from modelintake.system.files import remove_tree
 from modelintake.system.root import Root
+from modelintake.upkeep.verify import ledger_problems
 from tests.support import Box, codes, program
+from tests.watching import A_FILE_IS_COPIED, small_disk
 
 WRITES = "fsync,fdatasync,?rename,?renameat,renameat2"
+FAULTS = ("signal=KILL", "error=ENOSPC")
 QUICK = {"drop": {"settle": "0s"}}
 
 
@@ -66,6 +74,19 @@ def traced(box, command, log, *options):
     os.close(wait), os.close(go)
     assert b"attached" in attached and status != 99 and "fault in modelintake" not in log.read_text()
     return status
+
+
+def writes_in(trace):
+    return Counter(re.findall(r"^(\w+)\(", trace.read_text(), re.MULTILINE))
+
+
+def swept(run, trace, writes, faults=FAULTS):
+    """Run with each fault at each write, and give the case and the exit status."""
+    for call, count in writes.items():
+        for number, fault in product(range(1, count + 1), faults):
+            status = run(case := f"--inject={call}:{fault}:when={number}")
+            assert re.search("INJECTED|SIGKILL", trace.read_text()), case
+            yield case, status
 
 
 def prepare(operation, box, signer, place):
@@ -122,17 +143,87 @@ def test_every_case_recovers(box, signer, tmp_path, monkeypatch, operation):
 
     before = recovered(box)
     assert run() == 0
-    writes, after = Counter(re.findall(r"^(\w+)\(", trace.read_text(), re.MULTILINE)), recovered(box)
+    writes, after = writes_in(trace), recovered(box)
     assert (before != after or operation == "import") and writes["fsync"] and writes["fdatasync"]
     seen = set()
-    for call, count in writes.items():
-        for number in range(1, count + 1):
-            for fault in ("signal=KILL", "error=ENOSPC", "error=EIO"):
-                status = run(f"--inject={call}:{fault}:when={number}")
-                assert re.search("INJECTED|SIGKILL", trace.read_text()), (call, number, fault)
-                seen.add(state := recovered(box))
-                assert state in ((after,) if status == 0 else (before, after)), (call, number, fault)
+    for case, status in swept(run, trace, writes, (*FAULTS, "error=EIO")):
+        seen.add(state := recovered(box))
+        assert state in ((after,) if status == 0 else (before, after)), case
     assert seen == {before, after}
+
+
+@pytest.mark.slow
+def test_recover_names_no_file_that_is_not_whole(box, tmp_path):
+    box.policy(**QUICK)
+    source, out, trace = tiny.safetensors(tmp_path / "m"), tmp_path / "out", tmp_path / "trace"
+    box.run("import", source, expect=0)
+    whole = {path.name: path.read_bytes() for path in source.iterdir()}
+
+    def run(*options):
+        remove_tree(out)
+        return traced(box, ["recover", 1, out], trace, *options)
+
+    assert run() == 0
+    statuses = set()
+    for case, status in swept(run, trace, writes_in(trace)):
+        statuses.add(status)
+        left = {path.name: path.read_bytes() for path in out.glob("*")}
+        named = {name: data for name, data in left.items() if not name.endswith(".incomplete")}
+        assert left == whole if status == 0 else named.items() <= whole.items(), case
+        assert status <= 0 or not left, case
+        with Store(Root.at(box.root), "test") as store:
+            assert not left or store.ledger.chain.last().event.kind == "recover", case
+            assert not list(ledger_problems(store.ledger, [])), case
+            store.record("verify")
+    assert statuses >= {-signal.SIGKILL, 2} and run() == 0
+    box.run("verify", expect=0)
+
+
+@contextmanager
+def under_way(box, *command):
+    """Another intake, which stands still in its copy during the block, and must then succeed."""
+    if (pid := os.fork()) == 0:
+        try:
+            event, path = A_FILE_IS_COPIED
+            stop = cache(lambda: os.kill(os.getpid(), signal.SIGSTOP))
+            sys.addaudithook(lambda name, arguments: name == event and path in repr(arguments) and stop())
+            sys.argv = ["modelintake", "--root", str(box.root), *map(str, command)]
+            main()
+        except SystemExit as exit:
+            os._exit(exit.code)
+        finally:
+            os._exit(99)
+    assert os.WIFSTOPPED(os.waitpid(pid, os.WUNTRACED)[1])
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+        status = os.waitpid(pid, 0)[1]
+    assert status == 0
+
+
+@pytest.mark.slow
+def test_an_intake_outlives_another_that_shares_its_files(box, tmp_path, monkeypatch):
+    monkeypatch.setattr("modelintake.judge.Child", InProcess)
+    import_module("modelintake.cli.import_")
+    box.policy(**QUICK)
+    model, trace = tiny.gguf(tmp_path / "a.gguf"), tmp_path / "trace"
+    subprocess.run(["cp", "-a", box.root, tmp_path / "before"], check=True)
+
+    def run(*options):
+        remove_tree(box.root)
+        subprocess.run(["cp", "-a", tmp_path / "before", box.root], check=True)
+        with under_way(box, "import", model, "--name", "b"):
+            return traced(box, ["import", model], trace, *options)
+
+    assert run() == 0
+    seen = set()
+    for case, status in swept(run, trace, writes_in(trace)):
+        digests, held = recovered(box)
+        seen.add(len(digests))
+        assert len(digests) in ((2,) if status == 0 else (1, 2)) and not held, case
+        assert Claims.on_disk(Root.at(box.root)).total() == 0, case
+    assert seen == {1, 2}
 
 
 def test_a_delivery_that_kills_the_daemon_twice_is_put_aside(box):
@@ -147,21 +238,17 @@ def test_a_delivery_that_kills_the_daemon_twice_is_put_aside(box):
 
 
 def test_a_disk_that_really_is_full(tmp_path):
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=12M", "tmpfs", tmp_path], capture_output=True
-    ).returncode:
-        pytest.skip("only root can mount a small disk")
-    try:
+    with small_disk(tmp_path, "12M") as fill:
         box = Box(tmp_path / "root")
         box.policy(min_free_space="0 B")
         box.run("import", tiny.gguf(tmp_path / "a.gguf"), expect=0)
         model = tiny.gguf(box.drop / "b.gguf", seed=1)
-        subprocess.run(["dd", "if=/dev/zero", f"of={tmp_path}/filler", "bs=4k"], capture_output=True)
+        fill()
         assert codes(box.one("run", "--once", expect=2)) == {"no-space"} and model.exists()
         box.run("status", expect=0)
+        assert "No space left" not in box.run("recover", "a", tmp_path / "out", expect=2).stderr
+        assert not (tmp_path / "out").exists()
         box.run("remove", "a", expect=0)
         (tmp_path / "filler").unlink()
         assert box.one("run", "--once", expect=0)["name"] == "b"
         box.run("verify", expect=0)
-    finally:
-        subprocess.run(["umount", tmp_path], check=True)

@@ -36,8 +36,8 @@ class _Line(Struct):
     event: Raw  # the very bytes that the hash is of
 
 
-def as_json_lines(links: Iterable[Link]) -> bytes:
-    return msgspec.json.Encoder().encode_lines(_Line(link.seq, link.hash, Raw(link.body)) for link in links)
+def as_json_lines(links: Iterable[Link]) -> Iterator[bytes]:
+    return (msgspec.json.encode(_Line(link.seq, link.hash, Raw(link.body))) + b"\n" for link in links)
 
 
 def from_json_lines(lines: Iterable[bytes]) -> Iterator[Link]:
@@ -46,15 +46,18 @@ def from_json_lines(lines: Iterable[bytes]) -> Iterator[Link]:
         yield Link(line.seq, bytes(line.event).decode(), line.hash)
 
 
-def as_csv(links: Iterable[Link]) -> bytes:
+def as_csv(links: Iterable[Link]) -> Iterator[bytes]:
     table = io.StringIO()
     # Quoted throughout, because some spreadsheets split a bare cell at a semicolon.
     writer = csv.DictWriter(table, _COLUMNS, quoting=csv.QUOTE_ALL)
     writer.writeheader()
+    yield table.getvalue().encode("utf-8-sig")  # without the mark, Excel reads it as a local code page
     for link in links:
         row = {**_row(link.event), "hash": link.hash}
+        table.seek(0)
+        table.truncate()
         writer.writerow({column: _cell(value) for column, value in row.items()})
-    return table.getvalue().encode("utf-8-sig")  # without the mark, Excel reads it as a local code page
+        yield table.getvalue().encode()
 
 
 def _row(event: Event) -> dict[str, object]:

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -12,11 +13,12 @@ from msgspec import Struct
 from modelintake.audit import bom, events, report
 from modelintake.audit.snapshot import Snapshot
 from modelintake.core import filenames, limits, text
-from modelintake.core.errors import Declined
+from modelintake.core.errors import Declined, Failure
 from modelintake.core.evidence import TrustedKey
 from modelintake.signatures import bundle, oms
 from modelintake.signatures.attestation import Forged, UnknownSigner, Unreadable
-from modelintake.store.chain import first_break
+from modelintake.store.chain import Link, first_break
+from modelintake.system import pulse
 from modelintake.system.files import read_bounded, sha256_of
 
 LEDGER, PUBLIC_KEY, SIGNATURE = "ledger.jsonl", "audit.pub", "audit.sig"
@@ -31,20 +33,46 @@ class ExportCheck(Struct):
     problems: list[str]
 
 
-def render(snapshot: Snapshot) -> dict[str, bytes]:
-    if (broken := first_break(snapshot.links)) is not None:
+def render(snapshot: Snapshot) -> Iterator[bytes]:
+    """The files of `RENDERED` in pieces, with an empty piece after each file."""
+    links = snapshot.events.links
+    if (broken := first_break(links())) is not None:
         raise Declined(
             f"The ledger's chain breaks at event {broken}, so it is not signed. Run `modelintake verify`."
         )
-    ledgers = events.as_json_lines(snapshot.links), events.as_csv(snapshot.links)
-    return dict(zip(RENDERED, (*ledgers, bom.as_cyclonedx(snapshot), report.as_html(snapshot)), strict=True))
+    ledgers = events.as_json_lines(links()), events.as_csv(links())
+    for file in (*ledgers, [bom.as_cyclonedx(snapshot)], report.as_html(snapshot)):
+        gathered = bytearray()
+        for piece in file:
+            gathered += piece
+            if len(gathered) >= limits.MIB:
+                pulse.beat()
+                yield bytes(gathered)
+                gathered.clear()
+        yield from (bytes(gathered), b"") if gathered else (b"",)
 
 
-def signed(files: Mapping[str, bytes], key: ec.EllipticCurvePrivateKey) -> dict[str, bytes]:
-    files = {**files, PUBLIC_KEY: bundle.public_pem(key.public_key())}
-    digests = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+def write_signed(
+    pieces: Iterator[bytes], key: ec.EllipticCurvePrivateKey, write: Callable[[str, Iterable[bytes]], None]
+) -> list[str]:
+    """Write what `render` gives, and then the signature. Gives the files' names."""
+    digests = {}
+
+    def hashed(name: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        digest = hashlib.sha256()
+        for chunk in chunks:
+            digest.update(chunk)
+            yield chunk
+        digests[name] = digest.hexdigest()
+
+    for name in RENDERED:
+        write(name, hashed(name, takewhile(bool, pieces)))
+    if next(pieces, None) is not None:  # this also raises whatever the sender reports at its end
+        raise Failure("internal-error", "the export has more files than it should")
+    write(PUBLIC_KEY, hashed(PUBLIC_KEY, [bundle.public_pem(key.public_key())]))
     statement = oms.write_statement(_LABEL, digests, (SIGNATURE,))
-    return {**files, SIGNATURE: bundle.sign(key, oms.PAYLOAD_TYPE, statement)}
+    write(SIGNATURE, [bundle.sign(key, oms.PAYLOAD_TYPE, statement)])
+    return [*digests, SIGNATURE]
 
 
 def check(folder: Path, keys: list[TrustedKey], heads: list[str]) -> ExportCheck:
@@ -73,10 +101,17 @@ def check(folder: Path, keys: list[TrustedKey], heads: list[str]) -> ExportCheck
             problems.append(f"{name} was changed after it was signed.")
     if problems:
         return ExportCheck(signer.fingerprint, 0, "", problems)
-    with (folder / LEDGER).open("rb") as file:
-        links = list(events.from_json_lines(iter(partial(file.readline, limits.REPORT_BYTES), b"")))
-    if (broken := first_break(links)) is not None:
+    count, last, unmet = 0, "", set(heads)
+    for link in _links(folder):
+        count, last = count + 1, link.head
+        unmet.discard(last)
+    if (broken := first_break(_links(folder))) is not None:
         problems.append(f"The ledger's chain breaks at event {broken}.")
-    for head in sorted(set(heads) - {link.head for link in links}):
+    for head in sorted(unmet):
         problems.append(f"The ledger never had the head {head}, so it was rewritten or shortened.")
-    return ExportCheck(signer.fingerprint, len(links), links[-1].head if links else "", problems)
+    return ExportCheck(signer.fingerprint, count, last, problems)
+
+
+def _links(folder: Path) -> Iterator[Link]:
+    with (folder / LEDGER).open("rb") as file:
+        yield from events.from_json_lines(iter(partial(file.readline, limits.REPORT_BYTES), b""))

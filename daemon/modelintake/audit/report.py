@@ -1,12 +1,15 @@
 """One page for a manager to read and print. It holds no script and fetches nothing."""
 
+from collections.abc import Callable, Collection, Iterator
+
 import jinja2
 
 from modelintake import __version__
-from modelintake.audit.snapshot import Snapshot
+from modelintake.audit.snapshot import Events, Snapshot
 from modelintake.core import text
 from modelintake.core.evidence import Level
 from modelintake.core.findings import Verdict
+from modelintake.store.chain import Event
 
 _EVIDENCE = {
     Level.SIGNED: "Signed by a key that this box trusts",
@@ -36,15 +39,39 @@ _NAMINGS = {
 }
 
 
-def as_html(snapshot: Snapshot) -> bytes:
-    events = [link.event for link in snapshot.links]
-    latest = {event.intake: event.result for event in events if event.result}
-    removals = [
-        (event, _REMOVALS[event.kind], event.result.name if event.result else event.detail.get("name"))
-        for event in events
-        if event.kind in _REMOVALS
-        and not (event.kind == "rollback" and event.result and event.result.verdict is not Verdict.ACCEPTED)
-    ]
+class _Rows:
+    """A table that has one row for each of these events, made only as it is written."""
+
+    def __init__(self, events: Events, numbers: Collection[int], row: Callable[[Event], object]) -> None:
+        self._events, self._numbers, self._row = events, numbers, row
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __iter__(self) -> Iterator[object]:
+        return (self._row(self._events.at(seq)) for seq in self._numbers)
+
+
+def _is_removal(event: Event) -> bool:
+    failed = event.kind == "rollback" and event.result and event.result.verdict is not Verdict.ACCEPTED
+    return event.kind in _REMOVALS and not failed
+
+
+def _removal(event: Event) -> tuple[Event, str, str | None]:
+    return event, _REMOVALS[event.kind], event.result.name if event.result else event.detail.get("name")
+
+
+def as_html(snapshot: Snapshot) -> Iterator[bytes]:
+    events = snapshot.events
+    refused: dict[int | None, int] = {}  # for each intake, its latest verdict's event, or 0 if it is accepted
+    removals, rare = [], []  # the first can be as many as the intakes
+    for event in events:
+        if event.result:
+            refused[event.intake] = 0 if event.result.verdict is Verdict.ACCEPTED else event.seq
+        if _is_removal(event):
+            removals.append(event.seq)
+        elif event.kind in (*_NAMINGS, "trust"):
+            rare.append(event)
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -54,16 +81,16 @@ def as_html(snapshot: Snapshot) -> bytes:
         lstrip_blocks=True,
     )
     pages.filters |= {"size": text.size, "moment": lambda time: time[:16].replace("T", " ")}
-    page = pages.get_template("report.html").render(
+    page = pages.get_template("report.html").generate(
         box=snapshot,
         version=__version__,
-        refusals=[result for result in latest.values() if result.verdict is not Verdict.ACCEPTED],
-        removals=removals,
-        namings=[(e, _NAMINGS[e.kind].format(**e.detail)) for e in events if e.kind in _NAMINGS],
+        refusals=_Rows(events, list(filter(None, refused.values())), lambda event: event.result),
+        removals=_Rows(events, removals, _removal),
+        namings=[(e, _NAMINGS[e.kind].format(**e.detail)) for e in rare if e.kind in _NAMINGS],
         changes=[
-            (event, line) for event in events if event.kind == "trust" for line in event.detail["changes"]
+            (event, line) for event in rare if event.kind == "trust" for line in event.detail["changes"]
         ],
         evidence=_EVIDENCE,
         trials=_TRIALS,
     )
-    return page.encode()
+    return map(str.encode, page)

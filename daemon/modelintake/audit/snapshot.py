@@ -1,30 +1,52 @@
-"""The ledger at one moment, which every file of an export is made from."""
+"""The ledger at one moment, which every file of an export is made from.
+
+Events never change, so they are read when they are needed, and the ledger stays open to others meanwhile.
+"""
 
 import socket
+from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from modelintake.core.results import Result
 from modelintake.core.text import now
-from modelintake.store.chain import Link
+from modelintake.store.chain import Chain, Event, Link
 from modelintake.store.ledger import Ledger
+
+
+class Events:
+    """The events up to one of them. It can be gone through any number of times."""
+
+    def __init__(self, chain: Chain, last: int) -> None:
+        self._chain, self._last = chain, last
+
+    def links(self) -> Iterator[Link]:
+        return takewhile(lambda link: link.seq <= self._last, self._chain.links())
+
+    def at(self, seq: int) -> Event:
+        return self._chain.event(seq)
+
+    def __iter__(self) -> Iterator[Event]:
+        return (link.event for link in self.links())
 
 
 class Snapshot(NamedTuple):
     host: str
     time: str
     head: str
-    links: list[Link]
+    events: Events
     installed: list[Result]
     waiting: frozenset[int]  # the intakes that are still in the quarantine
 
 
 def take(ledger: Ledger) -> Snapshot:
     with ledger.consistent():
+        last = ledger.chain.last()
         return Snapshot(
             socket.gethostname(),
             now(),
-            ledger.chain.last().head,
-            list(ledger.chain.links()),
+            last.head,
+            Events(ledger.chain, last.seq),
             [ledger.view(record) for record in ledger.current()],
             ledger.waiting_ids(),
         )

@@ -3,8 +3,11 @@
 import codecs
 import gc
 import json
+import re
 import secrets
-from collections.abc import Iterator
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, NoReturn
 
@@ -22,6 +25,9 @@ Object = dict[str, Any]
 RESAVE = "Download the file again, or save it as UTF-8 without a byte-order mark."
 _CONTAINERS = {dict, list}
 _SMALL_TABLE_BYTES = 64 * limits.KIB
+_BATCH_BYTES = 256 * limits.KIB
+_ESCAPED_COLON = re.compile(rb"\\u003[aA]")
+_BUCKET_ENDS = [number * 2**59 for number in range(-15, 17)]
 
 
 class NotJson(Refusal):
@@ -84,15 +90,20 @@ def parse_tokenizer(data: bytes, report: Report) -> Any:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return parse(data, report, finite=True)
     # Each table gives way to a mark that the file cannot have guessed, and the rest gets the strict parser.
-    mark, rest, cut = secrets.token_hex(), data, []
-    for key, table in (("merges", memoryview(model.merges)), ("vocab", memoryview(model.vocab))):
-        if len(table) > _SMALL_TABLE_BYTES and _is_plain_table(table):
-            start = rest.find(table)
-            rest = rest[:start] + f'"{mark}{key}"'.encode() + rest[start + len(table) :]
-            cut.append(key)
+    tables = {"merges": memoryview(model.merges), "vocab": memoryview(model.vocab)}
+    cuts = sorted(
+        (data.find(table), key)
+        for key, table in tables.items()
+        if len(table) > _SMALL_TABLE_BYTES and _is_plain_table(table)
+    )
+    mark, pieces, done = secrets.token_hex(), [], 0
+    for start, key in cuts:
+        if start >= done:
+            pieces += [data[done:start], f'"{mark}{key}"'.encode()]
+            done = start + len(tables[key])
     try:
-        document = parse(rest, report, finite=True)
-        if all(document["model"].pop(key) == mark + key for key in cut):
+        document = parse(b"".join([*pieces, data[done:]]), report, finite=True)
+        if all(document["model"].pop(key) == mark + key for _, key in cuts):
             return document
     except (Refusal, LookupError, AttributeError, TypeError):
         pass  # the whole file gives the right position in the message
@@ -101,20 +112,56 @@ def parse_tokenizer(data: bytes, report: Report) -> Any:
 
 def _is_plain_table(table: memoryview) -> bool:
     """A list, or tokens with their numbers and none of them twice. Its syntax has been checked."""
+    decoder, colons = codecs.getincrementaldecoder("utf-8")(), 0
     try:
+        for start in range(0, len(table), limits.MIB):
+            colons += decoder.decode(table[start : start + limits.MIB]).count(":")
         if table[0] == ord("["):
-            decoder = codecs.getincrementaldecoder("utf-8")()
-            for start in range(0, len(table), limits.MIB):
-                decoder.decode(table[start : start + limits.MIB])
             return True
-        source = bytes(table)
-        colons = source.count(b":")
-        if colons > limits.JSON_ITEMS or b"\\u003a" in source.lower():
+        if colons > limits.JSON_ITEMS or _ESCAPED_COLON.search(table):
             return False
-        tokens = msgspec.json.decode(source, type=dict[str, int])
+        hashes = _Hashes()
+        for tokens in batches(table, rb"\d\s*,", dict[str, int]):
+            colons -= len(tokens) + "".join(tokens).count(":")  # each entry has one outside its token
+            hashes.add(tokens)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return False
-    return colons == len(tokens) + "".join(tokens).count(":")  # each entry has one outside its token
+    return colons == 0 and hashes.are_distinct()
+
+
+class _Hashes:
+    """Eight bytes for each token, where a set of them would take a hundred."""
+
+    def __init__(self) -> None:
+        self._buckets = [array("q") for _ in _BUCKET_ENDS]
+
+    def add(self, tokens: Iterable[str]) -> None:
+        hashes, start = sorted(map(hash, tokens)), 0
+        for bucket, end in zip(self._buckets, _BUCKET_ENDS, strict=True):
+            stop = bisect_left(hashes, end)
+            bucket.fromlist(hashes[start:stop])
+            start = stop
+
+    def are_distinct(self) -> bool:
+        return all(len(set(bucket)) == len(bucket) for bucket in self._buckets)
+
+
+def batches(table: memoryview, item_end: bytes, kind: Any) -> Iterator[Any]:
+    """A JSON list or object in pieces. A cut that falls inside a string does not parse, and is moved on."""
+    if table[0] not in b"[{":
+        return
+    start, reach, ends = 1, _BATCH_BYTES, re.compile(item_end)
+    while start < len(table):
+        stop = cut.end() if (cut := ends.search(table, start + reach)) else len(table)
+        try:
+            batch = msgspec.json.decode(b"".join((table[:1], table[start : stop - 1], table[-1:])), type=kind)
+        except msgspec.DecodeError:
+            if not cut:
+                raise
+            reach = (stop - start) * 9 // 8
+            continue
+        yield batch
+        start, reach = stop, _BATCH_BYTES
 
 
 def _no_nan(token: str) -> NoReturn:

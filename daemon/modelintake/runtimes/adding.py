@@ -53,7 +53,7 @@ class Adder:
             if not self._is_settled(model, base, held):
                 due.append((model, base))
         if not self.target.takes_copies:
-            self._read_back([self._give(model, base) for model, base in due])
+            self._read_back(self._give_all(due))
             return
         for model, base in sorted(due, key=lambda pair: pair[0].name != own):
             if uploads is None or model.name in uploads:
@@ -109,6 +109,17 @@ class Adder:
         if row.state == "unsupported":
             return self.target.version in ("", receipt.version)
         return has(held, row, receipt.marks) and self.runtime.intact(row.alias, model)
+
+    def _give_all(self, due: Sequence[tuple[Model, Model | None]]) -> list[_Attempt]:
+        attempts = []
+        try:
+            with self.target.batch():
+                attempts = [self._give(model, base) for model, base in due]
+        except SETBACKS as error:
+            if not attempts:
+                raise
+            return [one._replace(error=error) if one.claimed else one for one in attempts]
+        return attempts
 
     def _give(self, model: Model, base: Model | None) -> _Attempt:
         """A runtime that takes a copy gets it while the lock is let go. Raises _Overtaken."""

@@ -3,8 +3,9 @@
 Settings that an admin adds to the file, at the top or in one of our entries, are kept.
 """
 
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +32,20 @@ class _ServedList(msgspec.Struct):
     data: list[_Served]
 
 
+@dataclass
+class _Draft:
+    settings: dict[str, Any]
+    entries: dict[str, list[ModelSettings]]  # by alias
+    is_changed: bool = False
+
+
 class LlamaCppPython(FolderRuntime):
     kind = "llama-cpp-python"
     default_folder = "llama-cpp-python"
     formats: tuple[Format, ...] = ("gguf",)
+    _listed: dict[str, str] | None = None  # what `marks` last gave
+    _draft: _Draft | None = None  # this and the next are read once in a batch, when first needed
+    _served: set[str] | None = None
 
     @property
     def config(self) -> Path:
@@ -47,10 +58,17 @@ class LlamaCppPython(FolderRuntime):
         held: dict[str, str] = {}
         for entry in self._read()[1]:
             held[_alias(entry)] = FOREIGN if _alias(entry) in held else self._mark(entry)
+        self._listed = held
         return held
 
     def intact(self, alias: str, model: Model) -> bool:
-        return any(_alias(entry) == alias and self._mark(entry) == model.tree for entry in self._read()[1])
+        return (self._listed or self.marks()).get(alias) == model.tree
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        self._draft = self._served = None
+        yield
+        self._save()
 
     def add(
         self, alias: str, model: Model, base: Model | None, claim: Callable[[str], None]
@@ -60,17 +78,15 @@ class LlamaCppPython(FolderRuntime):
         if model.inspection.kind == "adapter" and not base:
             raise Unsupported("The adapter's base model is not installed. It will be added once that is.")
         self.claim_tree(model, claim)
-        settings, entries = self._read()
-        entry = next((entry for entry in entries if _alias(entry) == alias), None)
-        if entry is None:
-            entries.append(entry := {"model_alias": alias})
+        draft = self._drafted()
+        draft.is_changed = True
+        entry = draft.entries.setdefault(alias, [{"model_alias": alias}])[0]
         entry.pop("lora_path", None)
         entry["model"] = _first_file(base or model)
         if base:
             entry["lora_path"] = _first_file(model)
         if parts.only_embeds(model):
             entry["embedding"] = True
-        self._write(settings, entries)
         self._confirm(alias, served=True)
         if not model.inspection.projectors:
             return []
@@ -79,11 +95,13 @@ class LlamaCppPython(FolderRuntime):
         ]
 
     def remove(self, alias: str, marks: Collection[str]) -> None:
-        settings, entries = self._read()
-        kept = [entry for entry in entries if _alias(entry) != alias or self._mark(entry) not in marks]
-        if kept != entries:
-            self._write(settings, kept)
-        if marks and alias not in map(_alias, kept):
+        draft = self._drafted()
+        entries = draft.entries.get(alias, [])
+        kept = draft.entries[alias] = [entry for entry in entries if self._mark(entry) not in marks]
+        draft.is_changed |= kept != entries
+        if not kept:
+            del draft.entries[alias]
+        if marks and not kept:
             with suppress(Down):
                 self._confirm(alias, served=False)
 
@@ -95,6 +113,19 @@ class LlamaCppPython(FolderRuntime):
 
     def _mark(self, entry: ModelSettings) -> str:
         return self.mark_of(str(entry.get("lora_path") or entry.get("model")))
+
+    def _drafted(self) -> _Draft:
+        if self._draft is None:
+            settings, entries = self._read()
+            self._draft = _Draft(settings, {})
+            for entry in entries:
+                self._draft.entries.setdefault(_alias(entry), []).append(entry)
+        return self._draft
+
+    def _save(self) -> None:
+        if self._draft and self._draft.is_changed:
+            self._listed = None
+            self._write(self._draft.settings, [one for same in self._draft.entries.values() for one in same])
 
     def _read(self) -> tuple[dict[str, Any], list[ModelSettings]]:
         try:
@@ -121,8 +152,9 @@ class LlamaCppPython(FolderRuntime):
 
     def _confirm(self, alias: str, *, served: bool) -> None:
         if self.url:
-            listed = {model.id for model in self.server.json("GET", "/v1/models", _ServedList).data}
-            if (alias in listed) != served:
+            if self._served is None:
+                self._served = {model.id for model in self.server.json("GET", "/v1/models", _ServedList).data}
+            if (alias in self._served) != served:
                 raise NotNow(f"The server at {self.url} reads its config only at start.", "Restart it.")
 
 

@@ -1,7 +1,8 @@
 """What `reconcile` asks of a runtime, and the ways in which a runtime says no."""
 
 from collections.abc import Callable, Collection
-from typing import Protocol, Self
+from contextlib import AbstractContextManager
+from typing import Protocol, Self, runtime_checkable
 
 from modelintake.core.findings import Finding
 from modelintake.core.model import Format
@@ -32,6 +33,14 @@ class Died(NotNow):
 
 class Unsupported(Exception):
     """The runtime cannot take this model, and asking again would not change that."""
+
+
+@runtime_checkable
+class Batching(Protocol):
+    """A runtime that keeps all its models in one file, which is then not written once for each."""
+
+    def batch(self) -> AbstractContextManager[None]:
+        """What is added or removed in this block takes effect at its end, where a fault is raised."""
 
 
 class Runtime(Protocol):

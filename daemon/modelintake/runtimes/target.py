@@ -6,7 +6,7 @@ waits behind a copy, and one runtime never waits behind another.
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property
 from importlib import import_module
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from modelintake.core.findings import finding
 from modelintake.core.results import Model, Registration
 from modelintake.core.text import printable
 from modelintake.policy.schema import RUNTIME_KINDS, Policy, RuntimePolicy
-from modelintake.runtimes.protocol import NotNow, Runtime, Silent
+from modelintake.runtimes.protocol import Batching, NotNow, Runtime, Silent
 from modelintake.runtimes.rows import Listing, Registrations, has, receipt_of
 from modelintake.system import locks, patience, pulse
 from modelintake.system.root import Root
@@ -185,15 +185,22 @@ class Target:
             else:
                 self.ledger.drop_registration(self.rows.pop(row.name))
 
+    def batch(self) -> AbstractContextManager[None]:
+        return self.runtime.batch() if isinstance(self.runtime, Batching) else nullcontext()
+
     def withdraw(self, rows: Sequence[Registration]) -> dict[str, Exception]:
         """Take these out, and give by name why any may still be there."""
         errors: dict[str, Exception] = {}
-        for row in rows:
-            pulse.beat()
-            try:
-                self.runtime.remove(row.alias, receipt_of(row).marks)
-            except SETBACKS as error:
-                errors[row.name] = error
+        try:
+            with self.batch():
+                for row in rows:
+                    pulse.beat()
+                    try:
+                        self.runtime.remove(row.alias, receipt_of(row).marks)
+                    except SETBACKS as error:
+                        errors[row.name] = error
+        except SETBACKS as error:
+            errors = {row.name: error for row in rows}
         marked = [row for row in rows if receipt_of(row).marks]  # of the others, nothing of ours was there
         try:
             held = self.listing(afresh=True) if any(row.name not in errors for row in marked) else {}

@@ -23,7 +23,7 @@ from modelintake.system.root import Root
 T = TypeVar("T")
 
 SERVICE_USER = "modelintake"
-_ANSWER_BYTES = limits.GIB  # an audit export holds the whole ledger
+_ANSWER_BYTES = limits.GIB  # of one piece
 _FRAME = struct.Struct("=?I")  # whether it is the closing report, and its length
 _NO_LOGIN = 2**32 - 1
 _FIRST_UID = None if sys.platform == "win32" else os.getuid()  # before any drop

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct
 
-from modelintake.core import limits
+from modelintake.formats.jsonfile import batches
 
-_BATCH_BYTES = limits.MIB
 # Byte-level BPE spells each byte as a visible character.
 _VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
@@ -65,40 +64,22 @@ def of_json(data: bytes) -> Tables:
 
     def vocabulary() -> Iterator[dict[str, int]]:
         if vocab[0] != ord("["):
-            yield from _batches(vocab, rb"\d\s*,", dict[str, int])
+            yield from batches(vocab, rb"\d\s*,", dict[str, int])
             return
         numbers = count()  # Unigram lists its tokens with their scores
-        for batch in _batches(vocab, rb"\]\s*,", list[tuple[str, float]]):
+        for batch in batches(vocab, rb"\]\s*,", list[tuple[str, float]]):
             yield {token: next(numbers) for token, _ in batch}
 
     def made() -> Iterator[list[str]]:
         if re.match(rb'\[\s*"', merges):
-            for lines in _batches(merges, rb'"\s*,', list[str]):
+            for lines in batches(merges, rb'"\s*,', list[str]):
                 yield [
                     line.replace(f" {prefix or ''}", "", 1)
                     for line in lines
                     if not line.startswith("#version")
                 ]
         else:
-            for pairs in _batches(merges, rb"\]\s*,", list[tuple[str, str]]):
+            for pairs in batches(merges, rb"\]\s*,", list[tuple[str, str]]):
                 yield [a + b.removeprefix(prefix) for a, b in pairs] if prefix else list(map("".join, pairs))
 
     return Tables(vocabulary, made, vocab[0] == ord("["))
-
-
-def _batches(table: memoryview, item_end: bytes, kind: Any) -> Iterator[Any]:
-    """A JSON list or object in pieces. A cut that falls inside a string does not parse, and is moved on."""
-    if table[0] not in b"[{":
-        return
-    start, reach, ends = 1, _BATCH_BYTES, re.compile(item_end)
-    while start < len(table):
-        stop = cut.end() if (cut := ends.search(table, start + reach)) else len(table)
-        try:
-            batch = msgspec.json.decode(b"".join((table[:1], table[start : stop - 1], table[-1:])), type=kind)
-        except msgspec.DecodeError:
-            if not cut:
-                raise
-            reach = (stop - start) * 9 // 8
-            continue
-        yield batch
-        start, reach = stop, _BATCH_BYTES
