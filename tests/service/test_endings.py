@@ -68,7 +68,7 @@ def test_the_daemon_exits_0_when_it_is_stopped_in_a_copy(box):
 def test_what_was_half_written_is_taken_back(box, stick, tmp_path, monkeypatch, command):
     (temporary := tmp_path / "temporary").mkdir()
     monkeypatch.setenv("TMPDIR", str(temporary))
-    model, out, key = tiny.safetensors(stick / "a"), tmp_path / "out", tmp_path / "key"
+    model, out, key = tiny.safetensors(stick / "a"), tmp_path / "out", tmp_path / "it.key"
     before, arguments = {
         "pack": (("keygen", key, "--no-passphrase"), ("pack", model, out, "--key", key)),
         "recover": (("import", model), ("recover", "a", out)),

@@ -10,6 +10,7 @@ from modelintake.formats.report import quote
 from modelintake.formats.tokenizers.tables import Tables, is_wording, readable
 
 _ABSENT = -1
+_LARGEST_ID = 2**31 - 1  # larger ones count as this, so that each takes four bytes
 _IN_ORDER = 0.9  # the share of merges that take the next id, in a vocabulary that is numbered by its merges
 _ANCHOR = 3  # merges in a row that show where the numbering stands
 _MOST_LOST = 2_000  # missing tokens that are looked into
@@ -27,7 +28,7 @@ def disagreements(tables: Tables) -> Iterator[str]:
         absent = compress(chain.from_iterable(tables.made()), map(_ABSENT.__eq__, ids))
         if lost := _makeable(list(dict.fromkeys(islice(filter(is_wording, absent), _MOST_LOST))), tables):
             yield f"has merges that make {text.some(map(shown, lost))}, which its vocabulary lacks"
-    displaced = dict(islice(_displaced(array("q", map(itemgetter(0), groupby(ids)))), _REACH))
+    displaced = dict(islice(_displaced(array("i", map(itemgetter(0), groupby(ids)))), _REACH))
     if moved := [
         f"{shown(token)} has the id {number}, where its merge's place gives it {displaced[number]}"
         for number, token in tables.tokens(displaced).items()
@@ -53,7 +54,7 @@ def _look_up(tables: Tables) -> tuple["array[int]", set[int]]:
 
     A vocabulary past `TOKENS_AT_ONCE` is taken in parts, with one pass over the merges for each.
     """
-    ids, twins, seen = array("q"), set[int](), bytearray()
+    ids, twins, seen = array("i"), set[int](), bytearray()
     for part in _parts(tables):
         if in_order := all(map(eq, part.values(), count(len(seen)))):
             seen += b"\1" * len(part)
@@ -64,15 +65,21 @@ def _look_up(tables: Tables) -> tuple["array[int]", set[int]]:
                 if seen[number]:
                     twins.add(number)
                 seen[number] = 1
-        ids = array("q", map(part.get, chain.from_iterable(tables.made()), ids or repeat(_ABSENT)))
+        start = 0
+        for made in tables.made():
+            place = slice(start, start := start + len(made))
+            ids[place] = array("i", map(part.get, map(hash, made), ids[place] or repeat(_ABSENT)))
         part.clear()
     return ids, twins
 
 
-def _parts(tables: Tables) -> Iterator[dict[str, int]]:
-    part: dict[str, int] = {}
+def _parts(tables: Tables) -> Iterator[dict[int, int]]:
+    """Ids by the hash of their token, which takes a third of the token's own memory."""
+    part: dict[int, int] = {}
     for batch in tables.vocabulary():
-        part |= batch
+        if max(batch.values(), default=0) > _LARGEST_ID:
+            batch = {token: min(number, _LARGEST_ID) for token, number in batch.items()}
+        part.update(zip(map(hash, batch), batch.values(), strict=True))
         if len(part) >= limits.TOKENS_AT_ONCE:
             yield part
     if part:
