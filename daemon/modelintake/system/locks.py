@@ -3,7 +3,6 @@
 A holder touches its lock's file as its work advances, so a waiter can tell a busy one from a stopped one.
 """
 
-import fcntl
 import os
 import struct
 import time
@@ -29,6 +28,8 @@ def attempt(path: Path, slot: int | None = None) -> Iterator[bool]:
 
     With a `slot`, one file stands for as many locks as there are numbers.
     """
+    import fcntl  # here, because the workstation's commands import this module on any system
+
     flags = os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT
     descriptor = os.open(path, flags | os.O_NOFOLLOW, 0o600)
     try:
