@@ -33,7 +33,7 @@ _SECTIONS = {
     },
     "Signing": {
         "keygen": "Make a signing key.",
-        "pack": "Check and sign a model for the box.",
+        "pack": "Check and sign a model, or a list of them, for the box.",
         "trust": "Manage signers, pins and denials.",
     },
     "Setting up": {

@@ -8,6 +8,7 @@ import click
 from modelintake.cli.common import emit, exit_code, json_option
 from modelintake.cli.deliveries import name_option
 from modelintake.cli.display import print_findings, say
+from modelintake.cli.pack_list import pack_list
 from modelintake.cli.progress import progress_bar
 from modelintake.cli.signing import key_option, out_argument, serial_option, signing_key
 from modelintake.core import text
@@ -16,6 +17,7 @@ from modelintake.core.evidence import Trust
 from modelintake.core.findings import Verdict
 from modelintake.packing import hub, target
 from modelintake.packing.against import against
+from modelintake.packing.lists.entries import is_list, read_list
 from modelintake.packing.pack import Checked, Order, Origin, Packed, pack
 from modelintake.policy import values
 from modelintake.policy.load import load_policy
@@ -72,6 +74,9 @@ def _piece_size(_: click.Context, __: click.Parameter, typed: str | None) -> int
     help="A copy of the box's policy. A model that it would hold is not packed.",
 )
 @click.option("--signer", metavar="NAME", help="The box's name for the key, for the policy's `signers`.")
+@click.option(
+    "--update", is_flag=True, help="With a list, take each model as it is today, and not as locked."
+)
 @json_option
 @click.pass_obj
 def command(
@@ -89,6 +94,7 @@ def command(
     convert: bool,
     policy_file: Path | None,
     signer: str | None,
+    update: bool,
     as_json: bool,
 ) -> None:
     """Check a model as the box would, and make the folder OUT a signed package of it.
@@ -96,7 +102,19 @@ def command(
     SOURCE is a folder, a file, or hf:org/name[@revision]. Only the files that the box would install are
     written, and nothing is if the box would refuse the model. The checks run on a copy in a temporary
     folder: set TMPDIR to choose the disk.
+
+    SOURCE may also be a list of models, NAME.yaml. OUT is then the stick, which gets a folder for each
+    model. NAME.lock records what was packed, and a second run writes only what changed.
     """
+    entries = None
+    if is_list(source):
+        own = {"name": name, "include": include, "against": original, "sign_anyway": sign_anyway}
+        _refuse_entry_options(own | {"convert": convert, "strip_code": strip_code})
+        entries = read_list(Path(source))
+    elif update:
+        raise UsageError("--update goes with a list of models, whose name ends in .yaml.")
+    else:
+        target.require_empty(out)
     from_hub = source.startswith(hub.PREFIX)
     if include and not from_hub:
         raise UsageError(
@@ -104,7 +122,6 @@ def command(
         )
     if sign_anyway and original is None:
         raise UsageError("--sign-anyway goes with --against ORIGINAL.")
-    target.require_empty(out)
     own_policy = root.policy if os.access(root.policy, os.R_OK) else None
     policy = load_policy(path) if (path := policy_file or own_policy) else Policy(version=1)
     trust = load_trust(root.trust) if os.access(root.trust, os.R_OK) else Trust()
@@ -112,6 +129,8 @@ def command(
     signer = signer or _signer_of(key, Path(key_name).stem, policy, trust)
     order = Order(out, key, serial, name, split, strip_code, convert, policy_file is not None, signer)
     _unwind_on_signals()
+    if entries:
+        pack_list(Path(source), entries, order, policy, trust, update, as_json)
     with progress_bar() as progress:
 
         def vet(checked: Checked) -> Checked:
@@ -139,6 +158,11 @@ def command(
     else:
         _report(packed, out, mark)
     sys.exit(0 if packed.package else exit_code(packed.results))
+
+
+def _refuse_entry_options(given: dict[str, object]) -> None:
+    for word in (word for word, value in given.items() if value):
+        raise UsageError(f"--{word.replace('_', '-')} is for one model. In a list, give its entry `{word}`.")
 
 
 def _signer_of(key: SigningKey, stem: str, policy: Policy, trust: Trust) -> str | None:

@@ -2,7 +2,9 @@
 
 import errno
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cache, partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -30,6 +32,8 @@ from modelintake.trust import updates
 
 _MOST_PIECES = 999  # of one file, since a piece's number has three digits
 
+Plan = dict[str, list[tuple[str, int]]]
+
 
 class CheckedFile(NamedTuple):
     """A file in private staging that has passed the box's checks."""
@@ -51,21 +55,28 @@ def seal(
     out: Path,
     split: int | None,
     progress: Progress,
+    replacing: Collection[str] = (),
 ) -> Package:
-    """Gives the manifest that was signed."""
+    """Gives the manifest that was signed. Of the files in `replacing`, those that are right are kept."""
     split = piece_size(out, split)
     largest = max(file.size for file in files.values())
     try:
-        return _write(files, package, key, out, split, progress)
+        plan = _plan(files, split)
+        with target.writing(out, replacing) as writer:
+            digests = _adopt(files, plan, writer)
+            sizes = (size for pieces in plan.values() for name, size in pieces if name not in digests)
+            target.require_room(out, sizes, target.NO_ROOM)
+            _copy(files, plan, writer, digests, partial(progress, "Writing", package.name))
+            return _sign(files, plan, writer, digests, package, key)
     except OSError as error:
         if error.errno == errno.EFBIG and min(split or largest, largest) > target.FAT32_LARGEST:
-            return seal(files, package, key, out, target.FAT32_PIECE, progress)
-        code = "no-space" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "internal-error"
+            return seal(files, package, key, out, target.FAT32_PIECE, progress, replacing)
+        code = "no-space" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "source-lost"
         fix = "Check the stick and its free room, then pack again. For FAT32, use --split."
         raise Failure(code, f"{out} could not be written: {error.strerror}", fix=fix) from error
 
 
-def _plan(files: Mapping[str, CheckedFile], split: int | None) -> dict[str, list[tuple[str, int]]]:
+def _plan(files: Mapping[str, CheckedFile], split: int | None) -> Plan:
     """For each file, the names and sizes that it will have in the package."""
     plan = {path: [(path, file.size)] for path, file in sorted(files.items())}
     for path, file in files.items():
@@ -82,50 +93,92 @@ def _plan(files: Mapping[str, CheckedFile], split: int | None) -> dict[str, list
     return plan
 
 
-def _write(
-    files: Mapping[str, CheckedFile],
-    package: Package,
-    key: SigningKey,
-    out: Path,
-    split: int | None,
-    progress: Progress,
-) -> Package:
-    plan = _plan(files, split)
-    target.require_room(out, (size for pieces in plan.values() for _, size in pieces), target.NO_ROOM)
-    total, done = sum(file.size for file in files.values()), 0
+def _adopt(files: Mapping[str, CheckedFile], plan: Plan, writer: target.Writer) -> dict[str, str]:
+    """The SHA-256 of each file of the package that need not be written, by name."""
     digests = {}
+    for path, pieces in plan.items():
+        start = 0
+        for name, size in pieces:
+            sha256 = cache(partial(_sha256, files[path], start, size))
+            if writer.adopt(name, size, sha256):
+                digests[name] = sha256()
+            start += size
+    writer.clear_leftovers()
+    return digests
 
-    def chunks(stream: BinaryIO, size: int, hashes: list["hashlib._Hash"]) -> Iterator[bytes]:
+
+def _sha256(file: CheckedFile, start: int, size: int) -> str:
+    if size == file.size:
+        return file.sha256
+    state = hashlib.sha256()
+    with file.blob.open("rb") as stream:
+        stream.seek(start)
+        for chunk in _chunks(stream, size):
+            state.update(chunk)
+    return state.hexdigest()
+
+
+def _chunks(stream: BinaryIO, size: int) -> Iterator[bytes]:
+    while size and (chunk := stream.read(min(size, limits.MIB))):
+        size -= len(chunk)
+        pulse.beat()
+        yield chunk
+
+
+def _copy(
+    files: Mapping[str, CheckedFile],
+    plan: Plan,
+    writer: target.Writer,
+    digests: dict[str, str],
+    report: Callable[[int, int], None],
+) -> None:
+    """Write what `digests` lacks, and add it there."""
+    wanted = {path: pieces for path, pieces in plan.items() if any(name not in digests for name, _ in pieces)}
+    total, done = sum(files[path].size for path in wanted), 0
+
+    def hashed(chunks: Iterator[bytes], hashes: list["hashlib._Hash"]) -> Iterator[bytes]:
         nonlocal done
-        while size and (chunk := stream.read(min(size, limits.MIB))):
+        for chunk in chunks:
             for state in hashes:
                 state.update(chunk)
-            size, done = size - len(chunk), done + len(chunk)
-            pulse.beat()
-            progress("Writing", package.name, done, total)
+            done += len(chunk)
+            report(done, total)
             yield chunk
 
-    with target.writing(out) as writer:
-        for path, pieces in plan.items():
-            whole = hashlib.sha256()
-            with files[path].blob.open("rb") as stream:
-                for name, size in pieces:
-                    piece = hashlib.sha256() if name != path else whole
-                    writer.write(name, chunks(stream, size, [whole] if piece is whole else [whole, piece]))
+    for path, pieces in wanted.items():
+        whole = hashlib.sha256()
+        with files[path].blob.open("rb") as stream:
+            for name, size in pieces:
+                piece = hashlib.sha256() if name != path else whole
+                chunks = hashed(_chunks(stream, size), [whole] if piece is whole else [whole, piece])
+                if name in digests:
+                    deque(chunks, maxlen=0)  # for the whole file's hash
+                else:
+                    writer.write(name, chunks)
                     digests[name] = piece.hexdigest()
-            if whole.hexdigest() != files[path].sha256:
-                raise Failure("source-changed", "the private copy changed after it was checked", file=path)
-        splits = tuple(
-            SplitFile(path, files[path].size, files[path].sha256, tuple(name for name, _ in pieces))
-            for path, pieces in plan.items()
-            if len(pieces) > 1
-        )
-        package = replace(package, split=splits)
-        manifest = write_package(package)
-        writer.write(PACKAGE_FILE, [manifest])
-        digests[PACKAGE_FILE] = hashlib.sha256(manifest).hexdigest()
-        statement = oms.write_statement(package.name, digests, (SIGNATURE_FILE,))
-        writer.write(SIGNATURE_FILE, [bundle.sign(key, oms.PAYLOAD_TYPE, statement)])
+        if whole.hexdigest() != files[path].sha256:
+            raise Failure("source-changed", "the private copy changed after it was checked", file=path)
+
+
+def _sign(
+    files: Mapping[str, CheckedFile],
+    plan: Plan,
+    writer: target.Writer,
+    digests: dict[str, str],
+    package: Package,
+    key: SigningKey,
+) -> Package:
+    splits = tuple(
+        SplitFile(path, files[path].size, files[path].sha256, tuple(name for name, _ in pieces))
+        for path, pieces in plan.items()
+        if len(pieces) > 1
+    )
+    package = replace(package, split=splits)
+    manifest = write_package(package)
+    writer.write(PACKAGE_FILE, [manifest])
+    signed = digests | {PACKAGE_FILE: hashlib.sha256(manifest).hexdigest()}
+    statement = oms.write_statement(package.name, signed, (SIGNATURE_FILE,))
+    writer.write(SIGNATURE_FILE, [bundle.sign(key, oms.PAYLOAD_TYPE, statement)])
     return package
 
 

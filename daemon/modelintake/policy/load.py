@@ -47,19 +47,21 @@ def load_policy(path: Path) -> Policy:
 
 @lru_cache(maxsize=1)
 def parse_policy(text: str, where: str = "policy") -> Policy:
+    if (top := compose(text, where)) is None:
+        raise PolicyError([f"{where}: line 1: the policy is empty. It needs at least `version: 1`."])
+    reader = NodeReader("the policy")
+    policy: Policy = reader.read(top, Policy, "")
+    reader.raise_problems(where)
+    return policy
+
+
+def compose(text: str, where: str) -> Node | None:
+    """YAML's syntax tree, or None for a file with nothing in it. Raises PolicyError."""
     try:
-        top = YAML(typ="safe", pure=True).compose(text)
+        top: Node | None = YAML(typ="safe", pure=True).compose(text)
     except (YAMLError, RecursionError) as error:
         raise PolicyError([_syntax_problem(error, text, where)]) from None
-    if top is None:
-        raise PolicyError([f"{where}: line 1: the policy is empty. It needs at least `version: 1`."])
-    reader = _NodeReader()
-    policy: Policy = reader.read(top, Policy, "")
-    if reader.problems:
-        raise PolicyError(
-            [printable(f"{where}: line {line}: {what}") for line, what in sorted(reader.problems)]
-        )
-    return policy
+    return top
 
 
 def _syntax_problem(error: Exception, text: str, where: str) -> str:
@@ -85,9 +87,18 @@ def _nearest(word: str, choices: Iterable[str]) -> str:
     return f"Did you mean `{close[0]}`?" if close else f"The choices are: {', '.join(options)}."
 
 
-class _NodeReader:
-    def __init__(self) -> None:
+class NodeReader:
+    """Makes records from a syntax tree, and collects every problem. `whole` is what to call the file."""
+
+    def __init__(self, whole: str) -> None:
+        self._whole = whole
         self.problems: list[tuple[int, str]] = []
+
+    def raise_problems(self, where: str) -> None:
+        if self.problems:
+            raise PolicyError(
+                [printable(f"{where}: line {line}: {what}") for line, what in sorted(self.problems)]
+            )
 
     def complain(self, node: Node, what: str) -> None:
         self.problems.append((node.start_mark.line + 1, what))
@@ -130,7 +141,7 @@ class _NodeReader:
     def pairs(self, node: Node, key: str) -> Iterator[tuple[Node, Node]]:
         if not isinstance(node, MappingNode):
             if not _is_empty(node):
-                self.complain(node, f"{f'`{key}`' if key else 'the policy'} must be lines of `key: value`.")
+                self.complain(node, f"{f'`{key}`' if key else self._whole} must be lines of `key: value`.")
             return
         lines: dict[str, int] = {}
         for name, value in node.value:
