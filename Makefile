@@ -88,9 +88,13 @@ llama-wheel: .venv/.core
 	CMAKE_ARGS='-DGGML_NATIVE=OFF -DGGML_OPENMP=OFF -DLLAVA_BUILD=OFF -DLLAMA_OPENSSL=OFF' \
 	    $(PIP) wheel --no-deps --wheel-dir $(CACHE)/wheels --require-hashes --requirement $(LLAMA)
 
-# Real Ollama and llama.cpp for the tests. With neither these nor micromamba, the tests that need them skip.
+# Real Ollama, llama.cpp, oras and cosign. With neither these nor micromamba, the tests that need them skip.
 # Each has its own prefix, because in a shared one Ollama loads llama.cpp's libggml and crashes.
-runtimes: $(CACHE)/ollama/bin $(CACHE)/llama.cpp/bin
+runtimes: $(CACHE)/ollama/bin $(CACHE)/llama.cpp/bin $(CACHE)/oras/bin $(CACHE)/cosign/bin
+
+$(CACHE)/oras/bin $(CACHE)/cosign/bin:
+	! command -v micromamba >/dev/null || \
+	micromamba create --yes --quiet --prefix $(@D) --channel conda-forge $(notdir $(@D))
 
 $(CACHE)/%/bin:
 	! command -v micromamba >/dev/null || \

@@ -63,5 +63,13 @@ runtimes:
   # - {kind: ollama, url: "http://127.0.0.1:11434"}
   # - {kind: llama-cpp-python}
 
+# The OCI registries that `modelintake publish` keeps in step with the ledger. The daemon never reaches them.
+registries: []
+#  - url: https://registry.example
+#    names: ["acme/*"]
+#    forms: [modelpack, ollama, modelcar]          # without this line, the first two
+#    ca: /etc/modelintake/registry-ca.pem
+#    credentials: /etc/modelintake/registry-login  # USER:PASSWORD, which only root can read
+
 # A command and its arguments, run with no shell after each verdict. It gets the result as JSON on its input.
 on_verdict: []

@@ -24,7 +24,10 @@ def missing(what):
 
 
 def program(name):
-    ours = [Path(COMMAND).parent, CACHE / "ollama/bin", CACHE / "llama.cpp/bin"]
+    ours = [
+        Path(COMMAND).parent,
+        *(CACHE / name / "bin" for name in ("ollama", "llama.cpp", "oras", "cosign")),
+    ]
     path = os.pathsep.join([os.environ["PATH"], *map(str, ours)])
     return shutil.which(name, path=path) or missing(name)
 

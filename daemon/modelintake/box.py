@@ -28,6 +28,7 @@ from modelintake.system.root import Root
 if TYPE_CHECKING:  # each command imports only what it uses
     from modelintake.core.comparison import Side
     from modelintake.intake import Intake
+    from modelintake.publishing.publish import Publication
     from modelintake.upkeep.lookup import Details
     from modelintake.upkeep.overview import Overview
     from modelintake.upkeep.recovery import Recovery
@@ -334,15 +335,18 @@ class Box:
             box._caught_up().record("export")
             return export.render(snapshot.take(box.store.ledger))
 
-        if not os.path.lexists(self.root.audit_key):
-            raise UsageError(
-                f"There is no {self.root.audit_key}. `modelintake init` makes one, and overwrites nothing."
-            )
-        key = keypair.open_key(self.root.audit_key, bytes)
+        key = keypair.box_key(self.root)
         target.require_empty(folder)
         with self._streamed(render) as pieces, target.writing(folder) as writer:
             files = export.write_signed(pieces, key, writer.write)
         return files, bundle.fingerprint(key.public_key())
+
+    def publish(self, forget: Sequence[str]) -> "Publication":
+        """Only reads the store."""
+        from modelintake.packing import keypair
+        from modelintake.publishing.publish import publish
+
+        return publish(self.root, keypair.box_key(self.root), forget, self.listener.progress)
 
     def _delegate(self, work: Callable[["Box"], T], answer: Any, *, quietly: bool = False) -> T:
         """Do `work` on this box as the service user, and stay root here."""

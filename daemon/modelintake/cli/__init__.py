@@ -29,6 +29,7 @@ _SECTIONS = {
         "recover": "Write an intake's files back to a folder.",
         "purge": "Empty intakes from the quarantine.",
         "ask": "Put one question to an installed model, in the sandbox.",
+        "publish": "Make the policy's OCI registries match the ledger.",
         "explain": "Explain a finding code.",
     },
     "Signing": {

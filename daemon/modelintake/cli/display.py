@@ -7,7 +7,7 @@ import click
 from modelintake.core import text, wording
 from modelintake.core.codes import NOTHING, Effect
 from modelintake.core.findings import Finding, Verdict
-from modelintake.core.results import Lingering, Result, Trial
+from modelintake.core.results import REGISTRY, Lingering, Result, Trial
 from modelintake.core.wording import headline
 
 _COLOURS = {
@@ -59,7 +59,7 @@ def print_lingering(items: Sequence[Lingering]) -> None:
     for item in items:
         say(wording.lingering(item))
         say(f"  Next: {item.fix}")
-    if items:
+    if any(item.runtime != REGISTRY for item in items):
         say("A running daemon keeps trying. So does `modelintake verify`.")
 
 

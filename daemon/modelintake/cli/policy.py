@@ -38,7 +38,7 @@ def _rows(key: str, value: object) -> Iterator[tuple[str, str]]:
     if value and isinstance(value, dict):
         for name, inner in value.items():
             yield from _rows(f"{key}.{name}".lstrip("."), inner)
-    elif value and key == "runtimes" and isinstance(value, list | tuple):
+    elif value and key in ("runtimes", "registries") and isinstance(value, list | tuple):
         yield from _rows(key, dict(enumerate(value, 1)))
     elif value is not None:
         yield key, value if isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -19,7 +19,7 @@ ASIDE_COPY_BYTES = 64 * MIB  # a larger refused file is recorded, not copied, wh
 ARCHIVE_MEMBERS = 200_000  # entries in one archive
 ARCHIVE_RATIO = 200  # times that an archive may grow when unpacked
 ARCHIVE_FREE_BYTES = 256 * MIB  # unpacked size below which the ratio does not apply
-MANIFEST_BYTES = 16 * MIB  # a layout's own index: an Ollama manifest, a Hub tree, `modelintake.json`
+MANIFEST_BYTES = 16 * MIB  # an Ollama or OCI manifest, a Hub tree, `modelintake.json`, a registry's answer
 MODEL_TAGS = 64  # tags and branches of one model that the Hub cache answers for
 TAG_PEEKS = 1_000  # files under `refs` in one Hub repository that are read
 
@@ -89,6 +89,10 @@ DIFF_TAGS = 4_000  # tags in the changed part of a template, above which that pa
 STICK_KEYS = 64  # key files that are tried on one encrypted stick
 STICK_KEY_BYTES = 8 * MIB  # one of them, which is also cryptsetup's limit
 UNLOCK_SECONDS = 120  # the time that `unlock` waits for the daemon to ask for the stick
+
+## Registries
+REGISTRY_SECONDS = 30  # a registry's time to answer, or to take more of an upload
+REGISTRY_MANIFESTS = 10_000  # manifests in one repository that are read before a blob is deleted
 
 ## The box
 POLICY_BYTES = 1 * MIB  # the policy file

@@ -12,6 +12,7 @@ from modelintake.core.findings import Finding, Verdict
 from modelintake.core.model import Format, Inspection, Source
 
 SCHEMA = 1
+REGISTRY = "registry"  # what a `Lingering` has for its runtime, where `publish` put the model
 HEAD = re.compile(r"[1-9][0-9]{0,17}:[0-9a-f]{64}")  # of the ledger: its last event's number and hash
 
 # Told the step ("Copying", "Checking", "Trying"), the model's name, and the bytes done and in all (or 0, 0).

@@ -13,6 +13,7 @@ from modelintake.core import limits
 from modelintake.core.errors import UsageError
 from modelintake.signatures import bundle
 from modelintake.system.files import decode, read_bounded, sync_folder
+from modelintake.system.root import Root
 
 
 def key_files(name: str) -> tuple[Path, Path]:
@@ -50,6 +51,15 @@ def generate(private: Path, public: Path, passphrase: bytes | None) -> str:
         raise
     sync_folder(private.parent)
     return bundle.fingerprint(key.public_key())
+
+
+def box_key(root: Root) -> ec.EllipticCurvePrivateKey:
+    """The key that signs a box's exports and what it publishes."""
+    if not os.path.lexists(root.audit_key):
+        raise UsageError(
+            f"There is no {root.audit_key}. `modelintake init` makes one, and overwrites nothing."
+        )
+    return open_key(root.audit_key, bytes)
 
 
 def open_key(path: Path, passphrase: Callable[[], bytes]) -> ec.EllipticCurvePrivateKey:

@@ -169,6 +169,9 @@ class NodeReader:
         if kind is RuntimePolicy and (runtime := RUNTIME_KINDS.get(given.get("kind", ""))):
             for useless in (word for word in ("dir", "url") if given.get(word) and word not in runtime.keys):
                 self.complain(node, f"a runtime of kind {given['kind']} takes no `{useless}`.")
+        urls = [registry.url for registry in given.get("registries", ()) if registry]
+        for twice in sorted({url for url in urls if urls.count(url) > 1}):
+            self.complain(node, f"`registries` has {twice} twice. Keep one of them.")
         return kind(**given) if len(self.problems) == before else None
 
 

@@ -15,6 +15,9 @@ Sha256 = Annotated[str, "sha256"]
 Pattern = Annotated[str, "pattern"]
 LoopbackUrl = Annotated[str, "url"]
 Folder = Annotated[str, "folder"]
+FilePath = Annotated[str, "file"]
+RegistryUrl = Annotated[str, "registry"]
+Form = Literal["modelpack", "ollama", "modelcar"]
 
 
 class Lists(Struct, frozen=True):
@@ -73,6 +76,14 @@ class RuntimePolicy(Struct, frozen=True):
     formats: tuple[Format, ...] = ("safetensors", "gguf")
 
 
+class RegistryPolicy(Struct, frozen=True):
+    url: RegistryUrl
+    names: tuple[str, ...] = ("*",)
+    forms: tuple[Form, ...] = ("modelpack", "ollama")
+    ca: FilePath | None = None
+    credentials: FilePath | None = None
+
+
 class Policy(Struct, frozen=True):
     version: Literal[1]
     require: Level = Level.PINNED
@@ -90,6 +101,7 @@ class Policy(Struct, frozen=True):
     drop: Drop = Drop()
     trial: TrialPolicy = TrialPolicy()
     runtimes: tuple[RuntimePolicy, ...] = (RuntimePolicy("llama-server"), RuntimePolicy("hub-cache"))
+    registries: tuple[RegistryPolicy, ...] = ()
     on_verdict: tuple[str, ...] = ()
 
     def required(self, source_kind: str) -> Level:

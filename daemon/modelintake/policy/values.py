@@ -73,6 +73,32 @@ def folder(text: str) -> str:
     return text.rstrip("/") or "/"
 
 
+def file(text: str) -> str:
+    try:
+        return folder(text)
+    except ValueError:
+        raise ValueError("a file's full path, starting with /") from None
+
+
+def registry_url(text: str) -> str:
+    """A path in it goes before the name of each repository."""
+    expected = "a URL such as https://registry.example, with no login in it; http:// is only for loopback"
+    try:
+        url = urlsplit(text if "://" in text else f"https://{text}")
+        origin = f"https://{url.netloc.lower()}"
+        if url.scheme != "https":
+            origin = loopback_url(f"{url.scheme}://{url.netloc}")
+        is_host = url.port != 0 and re.fullmatch(
+            r"[\w.-]+(?::\d+)?|\[[\w:.]+\](?::\d+)?", url.netloc, re.ASCII
+        )
+    except ValueError:
+        raise ValueError(expected) from None
+    path = url.path.rstrip("/").lower().removesuffix("/v2")
+    if not is_host or url.query or not re.fullmatch(r"(?:/[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*)*", path):
+        raise ValueError(expected)
+    return origin + path
+
+
 def loopback_url(text: str) -> str:
     expected = "a URL on this machine, such as http://127.0.0.1:11434; nothing else may be reached"
     try:
@@ -94,5 +120,7 @@ BY_TAG: dict[str, Callable[[str], object]] = {
     "sha256": sha256,
     "pattern": pattern,
     "folder": folder,
+    "file": file,
     "url": loopback_url,
+    "registry": registry_url,
 }

@@ -14,7 +14,7 @@ from modelintake.core.findings import Verdict, finding, tidy
 from modelintake.core.model import Staged
 from modelintake.core.results import Lingering, Model, Registered, Registration, Result
 from modelintake.policy.facts import Facts, History, Release
-from modelintake.store import aliases, lineage, records, schema
+from modelintake.store import aliases, lineage, published, records, schema
 from modelintake.store.chain import Chain
 from modelintake.store.database import Database
 from modelintake.system.root import Root
@@ -426,7 +426,7 @@ class Ledger:
                 found.append(
                     Lingering(row.runtime, row.target, row.name, tuple(gone), row.cause or _UNTOLD, fix)
                 )
-        return found
+        return [*found, *published.lingering(self.root, allowed)]
 
     def put_registration(self, registration: Registration) -> None:
         key = (registration.runtime, registration.target, registration.name)

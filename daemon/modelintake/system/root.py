@@ -53,6 +53,11 @@ class Root(NamedTuple):
         return self.state / "runtimes"
 
     @property
+    def published(self) -> Path:
+        """What `publish` has pushed, and all that it writes."""
+        return self.state / "published"
+
+    @property
     def private(self) -> Path:
         """Mode 0700: the ledger, blobs, quarantine, staging and locks."""
         return self.state / "private"
