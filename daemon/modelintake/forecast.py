@@ -43,6 +43,9 @@ class Forecast:
         except PermissionError:
             remark(f"The trust store in {root.trust} cannot be read, so no signer is known.")
 
+    def pins(self) -> frozenset[str]:
+        return self._trust.pins
+
     def results(
         self, tree: Tree, found: Found, source: Source, name: str | None, progress: Progress
     ) -> Iterator[Result]:
@@ -89,7 +92,9 @@ class Forecast:
             )
             uses = [NameUse(alias.name, other.name, "claimed") for alias in earlier.result.aliases]
             history = replace(
-                history, names=(*history.names, *uses, NameUse(other.name, other.name, "model"))
+                history,
+                names=(*history.names, *uses, NameUse(other.name, other.name, "model")),
+                served=(*history.served, other.name, *(use.name for use in uses)),
             )
             if other.digest == facts.digest:
                 history = replace(history, installed_as=(*history.installed_as, other.name))

@@ -69,6 +69,9 @@ class Intake:
     def trust(self) -> Trust:
         return trust_log.checked(self.store.ledger)[0].trust
 
+    def pins(self) -> frozenset[str]:
+        return self.trust().pins
+
     def take(
         self,
         tree: Tree,
@@ -80,7 +83,7 @@ class Intake:
     ) -> Outcome:
         """One delivery. A `patient` intake records nothing about a model that looks half copied."""
         try:
-            found = found or find(tree, keep_all=source.kind == "drop")
+            found = found or find(tree, keep_all=source.kind == "drop", pins=self.pins)
             mark = fingerprint((found.fingerprint, source.serial, source.kind, self.policy(), self.trust()))
             if source.kind == "usb" and (known := deliveries.recall(self.store.ledger, mark)):
                 return Outcome((), known, found.notices, found.unrelated, recognised=True)

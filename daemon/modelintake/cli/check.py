@@ -36,7 +36,7 @@ def command(root: Root, path: Path, name: str | None, as_json: bool) -> None:
             with suppress(UsageError):  # an ordinary user stays who they are
                 become_service_user(root)
         forecast = Forecast(root, lambda remark: say(remark, err=True))
-        found = find_models(tree, name)
+        found = find_models(tree, name, forecast.pins)
         results: list[Result] = []
         with telling(results):
             results.extend(forecast.results(tree, found, source, name, progress))

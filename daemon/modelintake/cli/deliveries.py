@@ -13,7 +13,7 @@ from modelintake.core.errors import UsageError
 from modelintake.core.findings import Finding
 from modelintake.core.model import Source
 from modelintake.core.results import Result
-from modelintake.delivery.find import Found, find
+from modelintake.delivery.find import Found, Pins, find
 from modelintake.source.tree import Tree
 
 path_argument = click.argument("path", type=click.Path(path_type=Path, readable=False))
@@ -24,9 +24,9 @@ def source_at(path: Path) -> Source:
     return Source("import", text.printable(str(path.absolute())))
 
 
-def find_models(tree: Tree, name: str | None) -> Found:
+def find_models(tree: Tree, name: str | None, pins: Pins) -> Found:
     """One name may cover several quantisations, and never several models."""
-    found = find(tree, keep_all=False)
+    found = find(tree, keep_all=False, pins=pins)
     if name and len({candidate.name.partition(":")[0] for candidate in found.candidates}) > 1:
         models = text.some(candidate.origin or "." for candidate in found.candidates)
         raise UsageError(f"--name names one model, and there are several: {models}. Give the path of one.")

@@ -18,5 +18,5 @@ def command(root: Root, path: Path, name: str | None, as_json: bool) -> None:
     """Take in every model at PATH: a folder, a file or an archive. PATH is only read."""
     source = source_at(path)
     with open_tree(path, root) as tree, open_box(root) as box:
-        outcome = box.intake.take(tree, source, name=name, found=find_models(tree, name))
+        outcome = box.intake.take(tree, source, name=name, found=find_models(tree, name, box.intake.pins))
     report(outcome.results, outcome.notices, outcome.unrelated, as_json)

@@ -178,7 +178,7 @@ _NOTES: _Table = {
         "The trial checked the model's structure or loaded it, but did not run it.",
         "Try the model in its runtime before people rely on it.",
     ),
-    "set-aside": ("A file that no loader needs, or that could run code, was not installed.", NOTHING),
+    "set-aside": ("A file was not installed: it could run code, or no known loader reads it.", NOTHING),
     "signer-unknown": (
         "The signature is by a key that this box does not trust, so it counts for nothing.",
         "If you know the signer, get the key by another way than this delivery, run "
@@ -245,6 +245,11 @@ _NOTES: _Table = {
     "unusual-template": ("A chat template does something uncommon that is not a way to run code.", NOTHING),
     "template-allowed": ("A chat template breaks a rule, and the policy allows it by its hash.", NOTHING),
     "adapter": ("This is an adapter, which works only with its base model.", "Bring the base model too."),
+    "no-weights": (
+        "The repository holds only a tokenizer or configs, for other models to use. It cannot be run.",
+        "If you expected a model, remove this, and bring it again with its weights.",
+        Trait.UNFINISHED,
+    ),
     "external-dependency": (
         "A setting names another model or a plug-in that a loader may look for.",
         "If the model needs it, bring that too.",

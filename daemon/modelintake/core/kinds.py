@@ -17,6 +17,7 @@ class Kind(StrEnum):
     NUMPY = "a NumPy array file"
     HDF5 = "an HDF5 (Keras) file"
     ONNX = "an ONNX model"
+    CTRANSLATE2 = "a CTranslate2 model"
     TFLITE = "a TensorFlow Lite model"
     MSGPACK = "a Flax msgpack file"
     GGML = "a file in the old GGML format"
@@ -48,6 +49,7 @@ REFUSED_WEIGHTS = PICKLES | {
     Kind.NUMPY,
     Kind.HDF5,
     Kind.ONNX,
+    Kind.CTRANSLATE2,
     Kind.TFLITE,
     Kind.MSGPACK,
     Kind.GGML,
@@ -88,6 +90,7 @@ _WEAK_MAGICS = [
     (kind, re.compile(pattern, re.DOTALL))
     for kind, pattern in (
         (Kind.GGML, rb"lmgg|fmgg|tjgg|algg|nsgg|qsgg"),
+        (Kind.CTRANSLATE2, rb"[\x02-\x0f]\x00\x00\x00.\x00[A-Z]\w+Spec\x00"),
         (Kind.TFLITE, rb".{4}TFL3"),
         (Kind.PROGRAM, rb"MZ"),
         (Kind.BYTECODE, rb"..\r\n[\x00-\x03]\x00\x00\x00"),

@@ -17,6 +17,10 @@ Change = Literal["added", "dropped"]
 # Which files make the model: today's; today's without the added ones; or exactly those of a3dfdd8.
 Edition = Literal["current", "narrowed", "former"]
 
+# A repository of a tokenizer or of configs. A Hub download is known to be "whole". Any other could be a model
+# whose weights were left behind, and is "unproven" until a signature or a pin vouches for it.
+Weightless = Literal["whole", "unproven"]
+
 # Where a model from an Ollama store keeps its other layers. Loaders read these.
 OLLAMA_TEMPLATE = "ollama/template"
 OLLAMA_SYSTEM = "ollama/system"
@@ -86,6 +90,7 @@ class Staged(Struct, frozen=True):
     archive: Archive | None = None
     revisions: tuple[str, ...] = ()  # the commit and the tags that its layout shows
     former: tuple[FormerModel, ...] = ()
+    weightless: Weightless | None = None
     private: bool = False  # see `private_names`
 
 
@@ -119,7 +124,8 @@ class Mention(Struct, frozen=True):
 
 class Inspection(Struct, frozen=True):
     format: Format | None = None
-    kind: Literal["model", "adapter", "projector", "pipeline"] = "model"
+    # A "repository" has no weights at its top: they are in sub-folders, or it has none.
+    kind: Literal["model", "adapter", "projector", "pipeline", "repository"] = "model"
     uses: dict[str, Use] = {}  # by path; a file that is not listed is not installed
     findings: tuple[Finding, ...] = ()
     templates: tuple[Template, ...] = ()
@@ -131,6 +137,7 @@ class Inspection(Struct, frozen=True):
     mentions: tuple[Mention, ...] = ()
     base: str | None = None  # an adapter's base model, as the adapter names it
     projectors: tuple[str, ...] = ()  # the paths among the weights that are GGUF projectors
+    needs: tuple[str, ...] = ()  # the other repositories that its findings name
     edition: Edition = "current"
     dropped: tuple[str, ...] = ()  # paths that release a3dfdd8 gave to a loader, and that are not in `uses`
 

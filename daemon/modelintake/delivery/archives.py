@@ -1,13 +1,18 @@
 """Which archives hold a model. The others are somebody's files, and are neither copied nor named."""
 
 import os
+import re
 import sys
+from collections import defaultdict
 from contextlib import ExitStack, suppress
 
+from modelintake.core.findings import finding
+from modelintake.core.model import Role
 from modelintake.delivery.candidate import Candidate
 from modelintake.source.tree import Tree
 from modelintake.system.child import Child, ChildError, Jail, seconds_for
 
+_DRIVE_ZIP = re.compile(r"(?P<download>.+-\d{8}T\d{6}Z(?:-\d+)?)-\d{3}\.zip", re.IGNORECASE)
 _AT_ONCE = 200  # descriptors that one child is given
 
 
@@ -26,6 +31,24 @@ def with_models(tree: Tree, candidates: list[Candidate], *, keep_all: bool) -> l
                 for member in candidate.members.values():
                     member.file.taken = False
     return [candidate for candidate in candidates if candidate not in unrelated]
+
+
+def without_halves(candidates: list[Candidate]) -> list[Candidate]:
+    """One refusal in place of the numbered zips over which a cloud drive has spread a model's files."""
+    sets = defaultdict(list)
+    for candidate in candidates:
+        if candidate.is_archive and (numbered := _DRIVE_ZIP.fullmatch(candidate.origin)):
+            sets[numbered["download"]].append(candidate)
+    for first, *others in (zips for zips in sets.values() if len(zips) > 1):
+        for other in others:
+            candidates.remove(other)
+            for member in other.members.values():
+                first.add(member.file, Role.ASIDE)
+        message = f"A cloud drive has spread the folder over {len(others) + 1:,} zips, and none is whole."
+        fix = "Unpack all the numbered zips into one folder, and bring that folder."
+        path = next(iter(first.members), None)
+        first.findings.append(finding("unsupported-format", message, file=path, fix=fix))
+    return candidates
 
 
 def _look_into(tree: Tree, archives: list[Candidate]) -> dict[Candidate, bool | None]:

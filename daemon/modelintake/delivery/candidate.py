@@ -6,7 +6,7 @@ from typing import NamedTuple
 from modelintake.core import filenames, kinds, limits, private_names
 from modelintake.core.codes import Effect
 from modelintake.core.findings import Finding, finding
-from modelintake.core.model import Change, FormerModel, Role
+from modelintake.core.model import Change, FormerModel, Role, Weightless
 from modelintake.core.text import shorten
 from modelintake.delivery.listing import Fault, File, Folder, Part
 
@@ -31,6 +31,7 @@ class Candidate:
     origins: set[str] = field(default_factory=set)  # of its files, also those that must not be opened
     spent: list[Part] = field(default_factory=list)  # links, litter and bookkeeping that go with it
     changes: dict[str, Change] = field(default_factory=dict)  # by path; see `mark`
+    weightless: Weightless | None = None
     former: list[FormerModel] = field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -1,5 +1,7 @@
 """The `.json` and `.txt` files in a model's folder whose names do not say that they are the model's."""
 
+import re
+
 from modelintake.core import filenames
 from modelintake.core.findings import finding
 from modelintake.core.text import plural
@@ -7,6 +9,7 @@ from modelintake.delivery import companions, evidence
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.listing import File, Folder, Listing
 
+_REFUSED_DATA = re.compile(r"(?:(?:model_)?config|configuration|(?:hyper)?params)\.ya?ml|am\.mvn")
 _NEVER_LOADED = frozenset({"requirements.txt", "package.json", "package-lock.json"})
 
 
@@ -19,6 +22,11 @@ def add(candidate: Candidate, listing: Listing) -> None:
     folder = candidate.folder
     if not companions.has_config(folder):
         return
+    for file in folder.files.values():
+        if not file.taken and _REFUSED_DATA.fullmatch(file.name):
+            message = "A loader may read this file, but its kind is never installed."
+            fix = "A program that cannot do without it cannot be served through this box."
+            candidate.findings.append(finding("set-aside", message, file=file.name, fix=fix))
     loose = [file for file in folder.files.values() if _is_loose(file, folder, listing)]
     known = [file for file in loose if filenames.is_loader_data(filenames.clean(file.name))]
     others = [file for file in loose if file not in known and not evidence.holds_digest(listing, file)]

@@ -4,14 +4,15 @@ import gc
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 from modelintake.core import filenames, limits, names, private_names
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Role
 from modelintake.core.text import plural
-from modelintake.delivery import companions, evidence, identify, revisions
-from modelintake.delivery.archives import with_models
+from modelintake.delivery import companions, evidence, identify, losses, repositories, revisions
+from modelintake.delivery.archives import with_models, without_halves
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.layouts import (
     Layout,
@@ -27,11 +28,13 @@ from modelintake.delivery.layouts import (
     remains,
     safetensors,
     trust_update,
+    weightless,
 )
+from modelintake.delivery.layouts.weightless import Pins
 from modelintake.delivery.listing import Listing
 from modelintake.source.tree import Tree
 
-__all__ = ["Candidate", "Found", "find"]
+__all__ = ["Candidate", "Found", "Pins", "find"]
 
 # The first kind go by names alone and leave plain folders, in which the second go by what each file is.
 _WRAPPINGS: tuple[Layout, ...] = (
@@ -42,7 +45,7 @@ _WRAPPINGS: tuple[Layout, ...] = (
     kaggle.find,
     ollama.find,
 )
-_MODELS: tuple[Layout, ...] = (safetensors.find, gguf.find, refused.find, remains.find, archive.find)
+_MODELS: tuple[Layout, ...] = (gguf.find, refused.find, remains.find, archive.find)
 
 
 class Found(NamedTuple):
@@ -64,17 +67,22 @@ def _collector_paused() -> Iterator[None]:
 
 
 @_collector_paused()
-def find(tree: Tree, *, keep_all: bool, archives: bool = True) -> Found:
-    """`keep_all` is for drop folders, whose files will be removed. No archive is opened inside another."""
+def find(
+    tree: Tree, *, keep_all: bool, archives: bool = True, pins: Pins = tuple, for_signing: bool = False
+) -> Found:
+    """`keep_all` is for drop folders, whose files will be removed. No archive is opened inside another.
+
+    A plain folder with no weights is taken only if it is among the `pins`, or if it is `for_signing`.
+    """
     listing = Listing(tree, keep_all=keep_all)
-    found = _group(listing, archives=archives)
+    found = _group(listing, cache(pins), archives=archives, for_signing=for_signing)
     # Candidates keep the folders alive, and with them every unrelated file, for the collector to go through.
     for folder in listing.top.walk():
         folder.files.clear()
     return found
 
 
-def _group(listing: Listing, *, archives: bool) -> Found:
+def _group(listing: Listing, pins: Pins, *, archives: bool, for_signing: bool) -> Found:
     tree, keep_all = listing.tree, listing.keep_all
     files = list(listing.top.below())
     candidates = _search(listing, *_WRAPPINGS)
@@ -82,11 +90,13 @@ def _group(listing: Listing, *, archives: bool) -> Found:
         evidence.mark_listed(folder, listing)
     _search(listing, pieces.find)
     identify.identify(listing)
-    candidates = _in_focus(candidates + _search(listing, *_MODELS), tree.focus)
+    candidates += repositories.joined(_search(listing, safetensors.find), listing)
+    candidates += _search(listing, *_MODELS)
+    candidates = _in_focus(candidates + weightless.find(listing, pins, for_signing=for_signing), tree.focus)
     if not archives:
         candidates = [candidate for candidate in candidates if not candidate.is_archive]
     elif any(candidate.is_archive for candidate in candidates):
-        candidates = with_models(tree, candidates, keep_all=keep_all)
+        candidates = without_halves(with_models(tree, candidates, keep_all=keep_all))
     awaits_weights = keep_all and not candidates and any(map(companions.is_inert, files))
     if not candidates and keep_all and archives:
         candidates = _strays(listing)
@@ -97,6 +107,7 @@ def _group(listing: Listing, *, archives: bool) -> Found:
     gatherer = evidence.Gatherer(listing)
     for candidate in candidates:
         _check_count(candidate)
+        losses.review(candidate, files, listing)
         candidate.revisions = revisions.of(candidate, listing)
         if not candidate.private:  # a checksum list could give its name away
             gatherer.attach(candidate)
@@ -155,7 +166,7 @@ def _no_model(listing: Listing) -> Finding:
         return finding("no-model", message, fix=fix)
     if any("config.json" in folder.files for folder in listing.top.walk()):
         message += " There is a config.json, but no weights beside it."
-    return finding("no-model", message)
+    return finding("no-model", message, fix=listing.weightless_fix)
 
 
 def _fingerprint(candidates: list[Candidate]) -> str:

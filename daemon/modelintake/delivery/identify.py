@@ -65,7 +65,8 @@ def _by_name(listing: Listing, folder: Folder, file: File) -> None:
         elif filenames.WRAPPED.fullmatch(name):
             kind = seen if seen in kinds.ARCHIVES - {Kind.ZIP} else Kind.UNKNOWN
         elif filenames.is_refused_weights_name(name):
-            in_model = "config.json" in folder.files or filenames.MODEL_WORD.search(name)
+            is_metas = "params.json" in folder.files and filenames.GENERIC.fullmatch(filenames.stem(name))
+            in_model = "config.json" in folder.files or filenames.MODEL_WORD.search(name) or is_metas
             if in_model or seen is Kind.LFS_POINTER or filenames.ending(name) not in filenames.AMBIGUOUS:
                 kind = Kind.PICKLE if filenames.is_pickle_name(name) else Kind.UNKNOWN
         elif seen is Kind.HTML and (kind := filenames.weights_name(name.rpartition(".")[0])):

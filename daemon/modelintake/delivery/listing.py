@@ -70,6 +70,7 @@ class Folder:
     twins: dict[str, Part] = field(default_factory=dict)  # second copies of its files, by digest
     repo: tuple[str | None, str] | None = None  # the namespace and the model, where a layout gives them
     revisions: tuple[str, ...] = ()  # and the commit and the tags
+    expected: tuple[str, ...] | None = None  # in a Hub cache: the files that its records say a snapshot has
     is_clone: bool = False
     shared_blobs: "Folder | None" = None  # a Hub cache's store for all its repositories
 
@@ -108,6 +109,7 @@ class Listing:
         self.tree, self.keep_all = tree, keep_all
         self.top = Folder(tree.name, "", None)
         self.notices: list[Finding] = []
+        self.weightless_fix: str | None = None  # the next step, if the top folder has only a tokenizer
         self.one_file = False  # the focus is a file in the top folder
         self.files = 0
         self.targets: set[str] = set()  # paths that links lead to

@@ -25,6 +25,8 @@ else:
     from backports.zstd import ZstdError, tarfile
 
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, ZstdError, OSError, ValueError)
+_ENCRYPTED, _DEFLATE64 = 0x1, 9  # a flag and a method of zip
+_UNPACK = "Unpack it, and bring the folder."
 _MODEL_WORDS = re.compile(rb"\.gguf|\.safetensors|config\.json|tokenizer|models--|blobs/sha256")
 
 
@@ -108,7 +110,7 @@ def _zip_items(file: IO[bytes]) -> Iterator[_Item]:
             name, mode = info.filename.replace("\\", "/"), stat.S_IFMT(info.external_attr >> 16)
             if not info.flag_bits & 0x800:  # macOS and Info-ZIP write UTF-8 without saying so
                 name = name.encode("cp437", errors="replace").decode(errors="surrogateescape")
-            opener = partial(archive.open, info)
+            opener = partial(_open_member, archive, info)
             if name.endswith("/"):
                 yield _Item(name, "folder", 0, "", opener)
             elif mode == stat.S_IFLNK:
@@ -117,6 +119,15 @@ def _zip_items(file: IO[bytes]) -> Iterator[_Item]:
             else:
                 kind: MemberKind = "file" if mode in (0, stat.S_IFREG) else "special"
                 yield _Item(name, kind, info.file_size, "", opener)
+
+
+def _open_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
+    if info.flag_bits & _ENCRYPTED:
+        raise Refusal("unsupported-format", "It is encrypted.", fix=_UNPACK)
+    if info.compress_type == _DEFLATE64:
+        message = "It uses Deflate64, as Windows Explorer does above 2 GB, and that is not read here."
+        raise Refusal("unsupported-format", message, fix=_UNPACK)
+    return archive.open(info)
 
 
 def _tar_items(file: IO[bytes]) -> Iterator[_Item]:
@@ -174,8 +185,8 @@ def _reading() -> Iterator[None]:
     try:
         yield
     except (NotImplementedError, RuntimeError) as error:
-        message = "It is encrypted, or packed by a method that is not read here."
-        raise Refusal("unsupported-format", message, fix="Unpack it, and bring the folder.") from error
+        message = "It is packed by a method that is not read here."
+        raise Refusal("unsupported-format", message, fix=_UNPACK) from error
     except (EOFError, OverflowError, *_DAMAGE) as error:
         if isinstance(error, OSError) and error.errno == errno.EIO:
             raise Failure("source-lost", "An archive could not be read: input/output error.") from error

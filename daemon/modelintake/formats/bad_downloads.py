@@ -53,6 +53,17 @@ def check_download(head: bytes, size: int) -> None:
         )
 
 
+def stand_in(head: bytes, size: int) -> Refusal | None:
+    """What to say if this is a server's answer or a pointer, and not the file that was asked for."""
+    if kinds.sniff(head, size) is Kind.HTML:
+        return misnamed(Kind.HTML)
+    try:
+        check_download(head, size)
+    except Refusal as refusal:
+        return refusal if refusal.finding.code == "not-downloaded" else None
+    return None
+
+
 def check_weights(head: bytes, size: int, promised: Kind) -> None:
     """Returns if the file is best left to the reader of the promised format."""
     kind = check_any(head, size)

@@ -5,7 +5,7 @@ import posixpath
 from pathlib import Path
 from typing import BinaryIO
 
-from modelintake.core import filenames, kinds, limits
+from modelintake.core import filenames, kinds, limits, names
 from modelintake.core.errors import Refusal
 from modelintake.core.findings import Finding, tidy
 from modelintake.core.model import Edition, Format, Language, Role, Staged, Template, Use
@@ -20,6 +20,7 @@ class Contents:
         self._reports: dict[str | None, Report] = {}
         self._checked_templates: dict[tuple[str, bytes], Template] = {}
         self._edition = edition
+        self.needs: dict[str, None] = {}
         content = [file for file in staged.files if file.role is Role.CONTENT]
         without = {"current": ("dropped",), "narrowed": ("added", "dropped"), "former": ("added",)}[edition]
         self.files = {file.path: file for file in content if file.change not in without}
@@ -27,7 +28,7 @@ class Contents:
         self.aside = [file.path for file in staged.files if file.role is Role.ASIDE]
         # Staging has said what is wrong with these, so no rule calls them missing.
         self.delivered = {*self.files, *(item.file for item in staged.findings if item.effect == "refuse")}
-        self.format = _format(list(self.files))
+        self.format = "safetensors" if staged.weightless else _format(list(self.files))
         # A name only says which test a file must pass. One that fails stays listed, with its refusal.
         self.uses = {path: use for path in sorted(self.files) if (use := _use(path, self.format))}
         self.folders = {parent.as_posix() for path in self.uses for parent in Path(path).parents}
@@ -63,6 +64,11 @@ class Contents:
         if self.files[path].change != "added":
             self.dropped.append(path)
         return True
+
+    def need(self, name: object) -> None:
+        """Record that a finding names this other repository, so that the box can say whether it has it."""
+        if isinstance(name, str) and names.is_name(name) and len(self.needs) < limits.HUB_NAMES:
+            self.needs[name] = None
 
     def holds(self, beside: str, value: object) -> bool:
         """Whether a setting in the file `beside` is a safe path within the model.

@@ -1,5 +1,6 @@
 """Apply every rule to one staged model, and report all problems at once. Runs in a confined child."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,7 +10,7 @@ from modelintake.core import filenames, limits, text
 from modelintake.core.codes import Effect
 from modelintake.core.model import Inspection, Use
 from modelintake.core.tasks import InspectRequest
-from modelintake.formats import card, companions, hub_names, weights
+from modelintake.formats import card, companions, dependencies, hub_names, weights
 from modelintake.formats.contents import Contents
 from modelintake.formats.gguf import gguf_model
 from modelintake.formats.report import quote
@@ -19,6 +20,10 @@ T = TypeVar("T")
 
 # The fork server imports these once, where each child would otherwise do so.
 IMPORTS_LATER = ("modelintake.formats.values", "modelintake.formats.triggers", "ruamel.yaml")
+_FOR_PEOPLE = re.compile(
+    r"\.(?:png|jpe?g|gif|webp|svg|pdf|mp4|html?|log|lock|bib|gitignore)\Z|tfevents|(?:^|/)\.eval_results/",
+    re.IGNORECASE,
+)
 
 
 def inspect(request: InspectRequest) -> Inspection:
@@ -26,7 +31,10 @@ def inspect(request: InspectRequest) -> Inspection:
     _leave_out_the_rest(contents)
     _each(contents, Use.DOCUMENT, companions.check_document)
     documents = _check_companions(contents)
-    if contents.format == "gguf":
+    if request.staged.weightless:
+        contents.report(None).add("no-weights", "This is a tokenizer or a set of configs, with no weights.")
+        found = Inspection(kind="repository")
+    elif contents.format == "gguf":
         found = gguf_model.describe(contents, _each(contents, Use.WEIGHTS, weights.check_gguf))
     elif contents.format == "safetensors":
         found = _check_safetensors(contents, documents)
@@ -35,8 +43,7 @@ def inspect(request: InspectRequest) -> Inspection:
     _check_values(contents, request)
     found = _with_card(contents, found)
     if found.kind == "adapter":
-        base = quote(found.base) if found.base else "a base model that it does not name"
-        contents.report(None).add("adapter", f"This is an adapter for {base}.")
+        found = dependencies.with_base(contents, found)
     return replace(
         found,
         format=contents.format,
@@ -45,6 +52,7 @@ def inspect(request: InspectRequest) -> Inspection:
         dropped=tuple(contents.dropped),
         findings=contents.findings,
         templates=contents.templates,
+        needs=tuple(contents.needs),
         mentions=hub_names.mentions(contents, request.folder, request.staged),
         architectures=_labels(found.architectures),
         licenses=_labels(tuple(name.lower() for name in found.licenses)),
@@ -63,7 +71,11 @@ def _each(contents: Contents, use: Use, check: Callable[[Contents, str], T]) -> 
 
 def _leave_out_the_rest(contents: Contents) -> None:
     for path in contents.files.keys() - contents.uses.keys():
-        contents.leave_out(path, "No loader needs this kind of file, so it is not installed.")
+        if _FOR_PEOPLE.search(path) or filenames.is_code_name(path):
+            contents.leave_out(path, "No loader needs this kind of file, so it is not installed.")
+        else:
+            fix = "If the model's own program cannot do without it, it cannot be served through this box."
+            contents.report(path).add("set-aside", "This kind of file is never installed.", fix)
     if generators := sorted(filter(filenames.is_custom_generate, [*contents.files, *contents.aside])):
         message = "Transformers would run the code in `custom_generate/` in place of its own `generate`."
         contents.report(generators[0]).add("remote-code", message)
@@ -98,7 +110,9 @@ def _check_safetensors(contents: Contents, documents: dict[str, Any]) -> Inspect
         message = "This is a valid safetensors file, but no model: it holds no tensors."
         contents.report(min(files)).add("unsupported-format", message, "Bring the model's weights.")
     shards.check(contents, files, documents)
-    return folder_model.describe(contents, documents)
+    tensors = frozenset().union(*(found.names for path, found in files.items() if found and "/" not in path))
+    dependencies.check(contents, documents, tensors)
+    return folder_model.describe(contents, documents, tensors)
 
 
 def _check_values(contents: Contents, request: InspectRequest) -> None:
@@ -127,6 +141,7 @@ def _with_card(contents: Contents, found: Inspection) -> Inspection:
             found = replace(found, card=path, card_problem=said.problem)
         for prior in said.priors:
             contents.report(path).add("external-dependency", f"diffusers also loads {quote(prior)}.")
+            contents.need(prior)
         if said.licenses:
             found = replace(
                 found, licenses=found.licenses + said.licenses, license_file=found.license_file or path

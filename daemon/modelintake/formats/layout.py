@@ -74,7 +74,12 @@ def check_length(layout: TensorLayout, file: BinaryIO) -> None:
                 "file with its own header, so joined ones do not load.",
                 fix="Bring the shards as they were published, side by side in one folder.",
             )
-        raise Refusal("malformed", f"After the last tensor comes {kind} ({text.plural(extra, 'byte')}).")
+        raise Refusal(
+            "malformed",
+            f"After the last tensor comes {kind} ({text.plural(extra, 'byte')}).",
+            fix=f"The tensors are whole. On the workstation, cut a copy with "
+            f"`truncate -s {layout.padded_end} FILE`, make its checksum anew, and bring that copy.",
+        )
 
 
 def over_limit(what: str, most: int) -> Refusal:

@@ -29,6 +29,9 @@ def choose(paths: Collection[str], include: Sequence[str], *, convert: bool = Fa
     sets = weight_sets(paths) if convert else []
     pickles = [path for one in sets for path in one.sources if _any_fits(one.sources, include)]
     if not offered and not sets:
+        is_data = any(path in filenames.CONFIGS or filenames.is_tokenizer_name(path) for path in paths)
+        if is_data and not any(map(filenames.is_refused_weights_name, paths)):
+            return Choice(_with_companions([], paths))
         raise _no_weights(paths)
     shown = _shown([*offered, *(path for one in sets for path in one.pickles)])
     for pattern in include:

@@ -87,7 +87,7 @@ def check(
     # The package will be signed, and will hold none of the files that are set aside.
     lenient = replace(policy, require=Level.NONE, other_files="set-aside", approvals=False, signers={})
     tree, source = FolderTree(origin.path), Source("import", origin.repo or str(origin.path))
-    found = find(tree, keep_all=False)
+    found = find(tree, keep_all=False, for_signing=True)
     if not found.candidates:
         raise UsageError("\n".join(f"{origin.path}: {item.message} {item.fix}" for item in found.notices))
     candidates = _one_model(convert.worth_converting(found.candidates) if order.convert else found.candidates)

@@ -12,7 +12,7 @@ from modelintake.core.evidence import Level, Signature, Trust
 from modelintake.core.findings import Finding, Verdict, finding, tidy, verdict_of
 from modelintake.core.model import Use
 from modelintake.core.results import Result, Trial
-from modelintake.policy import aliases, rules, vouching
+from modelintake.policy import aliases, next_steps, rules, vouching
 from modelintake.policy.facts import Facts, History, NameUse, Release, Serial, Waiver
 from modelintake.policy.schema import Policy
 from modelintake.policy.vouching import Evidence
@@ -50,6 +50,7 @@ def decide(
     # 1. What no policy and no approval can change, and what the examination noticed.
     findings = [*facts.findings, *facts.staged.findings, *facts.inspection.findings, *evidence.findings]
     findings += [*rules.templates(facts, policy), *rules.other_files(facts, policy)]
+    findings = next_steps.refined(findings, facts, history)
     brought_back = restores or bool(waiver and history.is_previous)  # a held rollback is approved
     findings += vouching.refusals(facts, policy, trust, history, restores=brought_back)
     if facts.digest is None:
@@ -73,9 +74,8 @@ def decide(
     if facts.original:
         findings.append(finding("derived", f"made here from {facts.original.digest} by removing its code"))
     if trial:
-        findings += _trial_findings(
-            trial, needed=policy.trial.mode == "required", derived=bool(facts.original)
-        )
+        tried = _trial_findings(trial, needed=policy.trial.mode == "required", derived=bool(facts.original))
+        findings += next_steps.refined(tried, facts, history)
     left_out = _documents_left_out(facts, evidence, trust)
     findings += [finding("set-aside", why, file=path) for path, why in left_out.items()]
 

@@ -34,6 +34,11 @@ class Facts(Struct, frozen=True):
         """The files that a loader reads."""
         return self.files(Use.WEIGHTS, Use.COMPANION)
 
+    @property
+    def essential(self) -> list[StagedFile]:
+        """What makes the model what it is: its weights, or all the files of a repository that has none."""
+        return self.loaded if self.staged.weightless else self.files(Use.WEIGHTS)
+
     def listing(self, installed: Container[str]) -> tuple[FileResult, ...]:
         """The files as a result shows them, the model's own first."""
         files = sorted(self.staged.files, key=lambda file: (file.role is not Role.CONTENT, file.path))
@@ -46,7 +51,7 @@ class Facts(Struct, frozen=True):
 
     @property
     def digest(self) -> str | None:
-        return digest_of((f.path, f.sha256 or "") for f in self.loaded) if self.files(Use.WEIGHTS) else None
+        return digest_of((f.path, f.sha256 or "") for f in self.loaded) if self.essential else None
 
     @property
     def added(self) -> list[StagedFile]:
@@ -75,7 +80,7 @@ class Facts(Struct, frozen=True):
     def identity(self) -> Identity | None:
         if (digest := self.digest) is None:
             return None
-        weights = self.files(Use.WEIGHTS)
+        weights = self.essential
         main = [file for file in weights if file.path not in self.inspection.projectors] or weights
         content = digest_of(("", sha256) for sha256 in {file.sha256 or "" for file in self.loaded})
         archive = self.staged.archive
@@ -162,6 +167,7 @@ class History(Struct, frozen=True):
     is_previous: bool = False  # whether a name keeps this digest for `rollback`
     revisions: tuple[str, ...] = ()  # of `current`
     names: tuple[NameUse, ...] = ()  # of the model's name, of the Hub names that it shows, and its aliases
+    served: tuple[str, ...] = ()  # every installed model's name and alias, if this one needs another
 
 
 class Waiver(Struct, frozen=True):

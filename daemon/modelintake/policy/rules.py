@@ -48,6 +48,8 @@ def other_files(facts: Facts, policy: Policy) -> Iterator[Finding]:
 
 def evidence(facts: Facts, policy: Policy, evidence: Evidence) -> Iterator[Finding]:
     required = vouching.required(facts, policy, evidence)
+    if facts.staged.weightless == "unproven" and not required.meets(Level.PINNED):
+        required = Level.PINNED
     if not evidence.level.meets(required):
         ways = ["Bring it signed (`modelintake pack`)"]
         if Level.PINNED.meets(required):
@@ -59,7 +61,8 @@ def evidence(facts: Facts, policy: Policy, evidence: Evidence) -> Iterator[Findi
             fix = hint.fix  # it came signed, so "bring it signed" would not help
         elif evidence.level is Level.NONE and facts.inspection.format == "safetensors":
             fix += " (`cp -r model/*` leaves behind the hashes in `.cache`.)"
-        yield finding("unverified", f"{_EVIDENCE[evidence.level]}; the policy requires `{required}`", fix=fix)
+        who = "a folder with no weights" if facts.staged.weightless == "unproven" else "the policy"
+        yield finding("unverified", f"{_EVIDENCE[evidence.level]}; {who} requires `{required}`", fix=fix)
 
 
 def statements(facts: Facts, evidence: Evidence) -> Iterator[Finding]:

@@ -65,8 +65,8 @@ def weigh(facts: Facts, policy: Policy, trust: Trust) -> Evidence:
         return Evidence(Level.SIGNED, findings, signature, key.signer)
     if _pinned(facts, trust):
         return Evidence(Level.PINNED, findings)
-    weights = {file.path for file in facts.files(Use.WEIGHTS)}
-    return Evidence(Level.CHECKSUM if weights and weights <= _matched(facts) else Level.NONE, findings)
+    weights = {file.path for file in facts.essential}
+    return Evidence(Level.CHECKSUM if weights and weights <= matched(facts) else Level.NONE, findings)
 
 
 def covers(facts: Facts, evidence: Evidence, path: str) -> bool:
@@ -75,7 +75,7 @@ def covers(facts: Facts, evidence: Evidence, path: str) -> bool:
         return path in evidence.signature.covers
     if evidence.level is Level.PINNED:
         return facts.inspection.uses.get(path) in (Use.WEIGHTS, Use.COMPANION)
-    return path in _matched(facts)
+    return path in matched(facts)
 
 
 def required(facts: Facts, policy: Policy, evidence: Evidence) -> Level:
@@ -272,7 +272,8 @@ def _shortfalls(facts: Facts, trust: Trust) -> Iterator[Finding]:
             yield from (finding("signature-partial", message, file=p) for p in _left_out(facts, signature))
 
 
-def _matched(facts: Facts) -> set[str]:
+def matched(facts: Facts) -> set[str]:
+    """The paths of the files that match a checksum, signed or not."""
     return set(facts.vouching.checksummed).union(*(one.covers for one in facts.vouching.signatures))
 
 

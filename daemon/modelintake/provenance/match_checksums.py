@@ -14,6 +14,7 @@ from modelintake.core.digests import WEAK, Checksum
 from modelintake.core.errors import Refusal
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Role, StagedFile, Use
+from modelintake.formats import bad_downloads
 from modelintake.provenance import checksums
 from modelintake.provenance.staged import (
     Segment,
@@ -106,9 +107,8 @@ class Checksums:
         is_ours = declared and (bool(subjects) or self._is_for_model(name, stem, folder))
         if file.size > (limits.CHECKSUM_FILE_BYTES if declared else limits.DIGEST_NOTE_BYTES) and not is_ours:
             return
-        entries, unusable = checksums.read_listing(
-            decode(self._copy.read(file, limits.CHECKSUM_FILE_BYTES)), name
-        )
+        data = self._copy.read(file, limits.CHECKSUM_FILE_BYTES)
+        entries, unusable = checksums.read_listing(decode(data), name)
         if not declared:  # in a note, 40 hex digits beside a name are as likely a commit as a checksum
             entries = [item for item in entries if item.algorithm != "sha1"]
         if stem and len(entries) == 1 and entries[0].name is None:
@@ -121,7 +121,12 @@ class Checksums:
             if len(places) == 1:
                 entries = [entries[0]._replace(name=posixpath.basename(places[0]))]
         self.read_entries(file, entries, folder, condemn=file.role is Role.EVIDENCE)
-        if unusable and (is_ours or folder == self._copy.home):
+        if is_ours and file.path not in self.used and (refusal := bad_downloads.stand_in(data, file.size)):
+            fix = "Download this list again from its publisher. One made from this copy proves nothing."
+            self._notes.append(
+                finding("checksum-unreadable", refusal.finding.message, file=file.path, fix=fix)
+            )
+        elif unusable and (is_ours or folder == self._copy.home):
             self._notes.append(finding("weak-checksum", f"it is not evidence: {unusable}", file=file.path))
         elif is_ours and not entries:
             why = "it is empty" if file.size == 0 else "no line in it holds a whole checksum"

@@ -56,7 +56,7 @@ class Absences:
     def __init__(self, copy: StagedCopy, listed: Collection[str], folder: str, *, is_package: bool) -> None:
         self._home, self._folder, self._is_package = copy.home, folder, is_package
         weights = [place_of(file) for file in copy.weights]
-        self._is_gguf = not any(
+        self._is_gguf = not copy.staged.weightless and not any(
             filenames.weights_name(file.path) is Kind.SAFETENSORS for file in copy.weights
         )
         self._joined = {place_of(file) for file in copy.installed if file.pieces}

@@ -97,7 +97,7 @@ class Ollama:
         kind = model.inspection.kind
         if kind == "adapter" and not base:
             raise Unsupported("The adapter's base model is not installed. It will be added once that is.")
-        if kind in ("projector", "pipeline"):
+        if kind in ("projector", "pipeline", "repository"):
             raise Unsupported(f"It cannot serve a {kind}.")
         # An adapter gets its base's files, not `from`: a base that had gone would make Ollama go online.
         whole, notes = base or model, list[str]()

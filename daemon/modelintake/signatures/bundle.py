@@ -60,7 +60,8 @@ class _Envelope(Struct, rename="camel"):
 class _BundleDocument(Struct, rename="camel"):
     media_type: str
     verification_material: _Material
-    dsse_envelope: _Envelope
+    dsse_envelope: _Envelope | None = None
+    message_signature: dict[str, object] | None = None
 
 
 def public_pem(key: ec.EllipticCurvePublicKey) -> bytes:
@@ -117,6 +118,13 @@ class Bundle:
             raise Unreadable(f"it is not a whole Sigstore bundle ({error})") from error
         if not read.media_type.startswith("application/vnd.dev.sigstore.bundle"):
             raise Unreadable("it is not a Sigstore bundle")
+        if read.message_signature is not None:
+            raise Unreadable(
+                "a bundle for one file, from `sigstore sign` or `cosign sign-blob`, is not supported",
+                fix="Sign the model's folder with `model_signing sign` or `modelintake pack`.",
+            )
+        if read.dsse_envelope is None:
+            raise Unreadable("it is not a whole Sigstore bundle (it has no `dsseEnvelope`)")
         if len(read.dsse_envelope.signatures) != 1:
             raise Unreadable("a bundle holds exactly one signature, and this one does not")
         self._data, self._material = data, read.verification_material

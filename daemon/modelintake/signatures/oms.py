@@ -56,7 +56,7 @@ def _root_digest(resources: list[_Resource]) -> str:
 
 def write_statement(label: str, digests: Mapping[str, str], ignored: tuple[str, ...]) -> bytes:
     """A statement over files, given by path and SHA-256."""
-    order = sorted(digests, key=lambda path: path.split("/"))
+    order = sorted(digests)  # by code point, as the standard demands
     resources = [_Resource(path, "sha256", digests[path]) for path in order]
     predicate = _Predicate(_Serialization("files", "sha256", ignore_paths=ignored), resources)
     subject = _Subject(label, {"sha256": _root_digest(resources)})

@@ -91,6 +91,7 @@ def copy_candidate(
         candidate.variant,
         revisions=candidate.revisions,
         former=former,
+        weightless=candidate.weightless,
         private=candidate.private,
     )
     return Copy(staged, scans, folder)

@@ -26,6 +26,10 @@ def serving(db: Database, model: str | None = None) -> list[tuple[str, Alias]]:
     ]
 
 
+def every_name(db: Database) -> tuple[str, ...]:
+    return tuple(db.column(f"SELECT name FROM {EVERY_NAME} WHERE current IS NOT NULL ORDER BY name"))
+
+
 def model_of(db: Database, alias: str) -> str | None:
     query = "SELECT model FROM aliases WHERE name = ? AND kind IN ('claimed', 'typed')"
     model: str | None = db.value(query, alias)

@@ -356,6 +356,7 @@ class Ledger:
             names=aliases.uses(
                 self.db, [facts.name, *(one.name for one in facts.inspection.mentions)], [facts.name]
             ),
+            served=aliases.every_name(self.db) if facts.inspection.needs else (),
             is_previous=bool(self.db.value(previous, facts.digest)),
         )
 

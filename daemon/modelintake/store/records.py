@@ -137,6 +137,7 @@ class StoredStaged(Struct):
     archive: StoredArchive | None = None
     revisions: tuple[str, ...] = ()
     former: tuple[StoredFormerModel, ...] = ()
+    weightless: str | None = None
     private: bool = False
 
 
@@ -167,6 +168,7 @@ class StoredInspection(Struct):
     mentions: tuple[StoredMention, ...] = ()
     base: str | None = None
     projectors: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
     edition: str = "former"
     dropped: tuple[str, ...] = ()
 

@@ -119,7 +119,7 @@ class _Bench:
 
     def __init__(self, model: Model, policy: TrialPolicy, scratch: Path, installed: Sequence[Model]) -> None:
         found = model.inspection
-        if not found.format or found.kind in ("projector", "pipeline"):
+        if not found.format or found.kind in ("projector", "pipeline", "repository"):
             raise _not_tried(f"No loader here runs a {found.kind} by itself.", "Try it in its runtime.")
         self.loader = LOADERS[found.format]
         if absent := self.loader.absent():

@@ -51,7 +51,10 @@ def find(folder: Folder, listing: Listing) -> list[Candidate]:
     snapshots = {commit: files for commit in cache.commits() if (files := cache.snapshot(commit))}
     commit = next((commit for commit, files in snapshots.items() if any(map(_is_weights, files))), None)
     if commit is None:
-        return cache.without_weights(names.make(model, namespace), snapshots)
+        lost = cache.without_weights(names.make(model, namespace), snapshots)
+        if lost or not snapshots or cache.nameless(snapshots):
+            return lost
+        commit = next(iter(snapshots))
     # Quantisations that were fetched on different days lie in different snapshots.
     files = {path: file for other in snapshots.values() for path, file in other.items() if _is_gguf(path)}
     files |= snapshots[commit]
@@ -59,6 +62,7 @@ def find(folder: Folder, listing: Listing) -> list[Candidate]:
         commit, filenames.join(folder.path, f"snapshots/{commit}"), folder, repo=(namespace, model)
     )
     plain.revisions = revisions.usable(commit, cache.tags(commit))
+    plain.expected = tuple(cache.listed(commit))
     plain.litter, plain.twins = cache.bookkeeping(), cache.twins
     for path, file in sorted(files.items()):
         _place(plain, path, file)
@@ -85,7 +89,7 @@ class _Cache:
     def _find_shared(self, store: Folder) -> None:
         """Stand the shared file in for each blob that was a link to it, and is now lost or mere text."""
         commits = (name.removesuffix(".json") for name in self._own["trees"].files)
-        listed = (item for commit in commits for item in self._listed(commit).values())
+        listed = (item for commit in commits for item in self.listed(commit).values())
         hashes = {item.lfs_sha256: item.xet_hash for item in listed if item.lfs_sha256 and item.xet_hash}
         for name, blob in self._blobs.items():
             if blob.fault and blob.links:
@@ -140,18 +144,25 @@ class _Cache:
         litter = [part for own in self._own.values() for inner in own.walk() for part in inner.litter]
         return [part for file in kept for part in file.parts] + litter
 
+    def nameless(self, snapshots: dict[str, dict[str, File]]) -> list[File]:
+        """The blobs that no file of a snapshot leads to or is a copy of."""
+        files = [file for snapshot in snapshots.values() for file in snapshot.values()]
+        reached = {part.path for file in files for part in file.parts}
+        claimed = {claim for file in files for claim in file.claims}
+        return [
+            blob
+            for name, blob in self._blobs.items()
+            if blob.fault or (blob.parts[0].path not in reached and _claim(name) not in claimed)
+        ]
+
     def without_weights(self, name: str, snapshots: dict[str, dict[str, File]]) -> list[Candidate]:
-        """A cache with only a config or a tokenizer is no model. One that has lost its weights is."""
+        """The verdict on a cache that has lost its weights, if it is plain how."""
         candidate = Candidate(name, self._folder.path, self._folder)
-        reached = {
-            part.path for files in snapshots.values() for file in files.values() for part in file.parts
-        }
-        nameless = [blob for blob in self._blobs.values() if blob.fault or blob.parts[0].path not in reached]
         if unfinished := [f for f in self._own["blobs"].files.values() if f.name.endswith(".incomplete")]:
             message = f"The download stopped after {sum(file.size for file in unfinished):,} bytes."
             fix = f"Run `hf download {name}` again, and bring the cache once it has finished."
             candidate.findings.append(finding("incomplete", message, file=unfinished[0].name, fix=fix))
-        elif nameless and not snapshots:
+        elif self._blobs and not snapshots:
             message = "The links in this Hub cache were lost in copying, and only they named its files."
             fix = f"Copy it with `cp -rL`, or use `hf download {name} --local-dir DIR`."
             candidate.findings.append(finding("not-downloaded", message, file="snapshots", fix=fix))
@@ -183,10 +194,10 @@ class _Cache:
 
     def _tree(self, commit: str) -> dict[str, str]:
         """Blob names by path. The paths come from the stick, so only plain relative ones are taken."""
-        blobs = {path: item.lfs_sha256 or item.blob_id for path, item in self._listed(commit).items()}
+        blobs = {path: item.lfs_sha256 or item.blob_id for path, item in self.listed(commit).items()}
         return {path: blob for path, blob in blobs.items() if _BLOB.fullmatch(blob) and _is_plain(path)}
 
-    def _listed(self, commit: str) -> dict[str, _Listed]:
+    def listed(self, commit: str) -> dict[str, _Listed]:
         if commit not in self._trees:
             record, self._trees[commit] = self._own["trees"].files.get(f"{commit}.json"), {}
             with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):

@@ -1,6 +1,7 @@
 """The GGUF reader: rules G1 to G14. Arrays are stepped over, not decoded, which is what makes it fast."""
 
 import math
+import re
 import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple, NoReturn
@@ -19,6 +20,9 @@ _LONGEST = 2**30
 _NAME_BYTES = 63
 _DIMENSIONS = 4
 _ALIGNMENT = 32
+_EARLY_MXFP4 = 4
+# Any file for llama.cpp has one of these. Image and video models have none, and are read with wider bounds.
+_LLAMA_KEY = re.compile(r"tokenizer\.|split\.|clip\.|adapter\.|[^.]*\.(?:block_count|context_length)\Z")
 _ZEROS = bytes(64 * limits.KIB)
 
 
@@ -156,16 +160,23 @@ def reader(buffer: bytearray, report: Report) -> Reading[GgufHeader]:
         report.stop_at_flood()
     alignment = _alignment(metadata.get("general.alignment"), report)
 
+    most_dimensions, name_bytes = _DIMENSIONS, _NAME_BYTES
+    if not any(map(_LLAMA_KEY.match, metadata)):
+        most_dimensions, name_bytes = limits.GGUF_DIMENSIONS, limits.GGUF_NAME_BYTES
+
     tensors: dict[str, Tensor] = {}
     end: int | None = 0  # unknown after a faulty tensor
     for _ in range(tensor_count):
         name = yield from cursor.name("tensor name")
         (rank,) = yield from cursor.numbers("I")
-        if rank > _DIMENSIONS:
+        if rank > most_dimensions:
             _malformed(f"The tensor {quote(name)} has {rank:,} dimensions: not loadable by llama.cpp (G10).")
         *dimensions, type_id, start = yield from cursor.numbers(f"{rank}qiQ")
         try:
-            tensor = _tensor(name, dimensions, type_id, start)
+            if len(name.encode()) > name_bytes:
+                long = f"The tensor {quote(name)} has a name of over {name_bytes} bytes"
+                _malformed(f"{long}: not loadable by llama.cpp (G9).")
+            tensor = _tensor(name, dimensions, type_id, start, metadata)
             if name in tensors:
                 _malformed(f"The tensor {quote(name)} comes twice (G9).")
             if end is not None and start != _round_up(end, alignment):
@@ -213,14 +224,15 @@ def _round_up(position: int, alignment: int) -> int:
     return position + -position % alignment
 
 
-def _tensor(name: str, dimensions: list[int], type_id: int, start: int) -> Tensor:
+def _tensor(name: str, dimensions: list[int], type_id: int, start: int, metadata: dict[str, Value]) -> Tensor:
     def wrong(problem: str, fix: str | None = None) -> NoReturn:
         _malformed(f"The tensor {quote(name)} {problem}.", fix)
 
-    if len(name.encode()) > _NAME_BYTES:
-        wrong(f"has a name of over {_NAME_BYTES} bytes: not loadable by llama.cpp (G9)")
     if min(dimensions, default=0) < 0 or math.prod(filter(None, dimensions)) >= 2**63:
         wrong("has a negative dimension, or a shape that overflows (G10)")
+    if type_id == _EARLY_MXFP4 and metadata.get("general.architecture") == Value(STRING, b"gptoss"):
+        fix = "Update Ollama on the workstation and pull the model again: its library has a newer file."
+        wrong(f"has type {type_id}, which Ollama used for MXFP4 until October 2025 (G11)", fix)
     if type_id in dtypes.GGUF_REMOVED:
         wrong(f"has type {type_id}, which llama.cpp has removed (G11)", "Re-quantise the model.")
     if not (kind := dtypes.GGUF.get(type_id)):

@@ -90,7 +90,7 @@ def _check_whole(contents: Contents, path: str, first: Summary, tensors: list[st
         holds = "only a vocabulary" if first.has_vocabulary else "no tensors"
         fix = "Bring the GGUF file that holds the model's weights."
         report.add("unsupported-format", f"This is a valid GGUF file, but no model: it holds {holds}.", fix)
-    elif first.kind == "model" and not first.architecture:
+    elif first.kind == "model" and not first.architecture and first.has_vocabulary:
         report.add("malformed", "It has no `general.architecture`, so no loader can tell what model it is.")
     elif first.kind == "adapter":
         other = {".lora_a": ".lora_b", ".lora_b": ".lora_a"}

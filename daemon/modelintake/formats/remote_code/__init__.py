@@ -35,6 +35,8 @@ def check(contents: Contents, path: str, document: Any, inside: str | None = Non
             if route.code in ("remote-code", "unsafe-path") and not fix:
                 fix = _REMOVE if route.removable and not inside else _NO_WAY_ROUND
             report.add(route.code, f"The setting `{setting.name}`{where} {route.effect}.", fix)
+            if route.code == "external-dependency" and "/" in str(setting.value):
+                contents.need(setting.value)
             report.stop_at_flood()
 
 

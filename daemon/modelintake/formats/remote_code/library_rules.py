@@ -16,6 +16,7 @@ _NAME = r"[A-Za-z][A-Za-z0-9_]*"
 _CLASS = r"[A-Z][A-Za-z0-9_]*"
 _SENTENCE_CLASS = re.compile(
     rf"sentence_transformers(?:\.{_NAME})*?\.(?:models|modules)(?:\.{_NAME})*\.{_CLASS}"
+    r"|pylate\.models\.Dense(?:\.Dense)?"  # ColBERT's projection, which sentence-transformers maps to its own
 )
 _ACTIVATION = re.compile(rf"[^.]*|torch\.nn\.(?:modules\.(?:activation|linear)\.)?{_CLASS}")
 _PARENT_LIBRARY = re.compile(rf"(?:transformers\.models|diffusers)(?:\.{_NAME})*")

@@ -3,12 +3,18 @@
 import re
 
 from modelintake.core import filenames
+from modelintake.core.names import is_name
 from modelintake.formats.contents import escapes
 from modelintake.formats.remote_code.setting import Route, Rule, Setting, strings
 from modelintake.formats.report import quote
 
 ANY = r".*"
 CONFIG = r"config\.json|.*config\..+\.json"  # `configuration_files` can swap in `config.4.0.json`
+_LOADED_CONFIG = r"(?:open_clip_)?config\.json"
+_PART_ELSEWHERE = (
+    r"(?:\w+_)?(?:vision|audio|speech|text)_(?:tower|encoder|model)(?:_id|_name)?"
+    r"|hf_(?:model|tokenizer)_name|tokenizer_(?:name|id|repo)|name_or_path"
+)
 _NEEDS_OTHER_FORMATS = {
     "qwen2_5_omni": "is Qwen2.5-Omni, whose loader always unpickles `spk_dict.pt`",
     "bark": "is Bark, whose loader fetches and reads NumPy voice files",
@@ -99,6 +105,16 @@ def _second_model(setting: Setting) -> Route | None:
     return Route("external-dependency", f"names a second model, {setting.shown}")
 
 
+def _second_repository(setting: Setting) -> Route | None:
+    """Libraries beyond Transformers keep a part of the model in another repository, under many keys."""
+    value = setting.value
+    if setting.key == "name_or_path" and setting.parents[-1:] != ("verifier",):
+        return None
+    if not isinstance(value, str) or "/" not in value or not is_name(value) or setting.is_safe(value):
+        return None
+    return Route("external-dependency", f"names {setting.shown}, which a loader may fetch when it starts")
+
+
 def _retrieval_index(setting: Setting) -> Route | None:
     """RAG's retriever reads a config as its own, whatever the `model_type` in it."""
     is_config = not setting.parents and re.fullmatch(CONFIG, filenames.base_name(setting.file))
@@ -149,4 +165,6 @@ RULES: tuple[tuple[str, str, Rule], ...] = (
     (CONFIG, "model_file", _model_file),
     (CONFIG, "model_type", _module_name),
     (CONFIG, "io_processor_plugin", _plugin),
+    (_LOADED_CONFIG, _PART_ELSEWHERE, _second_repository),
+    (r"gli\w+_config\.json", "model_name|labels_encoder|labels_decoder", _second_repository),
 )

@@ -130,7 +130,7 @@ class DropEntry:
             if whole in self._failed:
                 self.is_open = True
                 return []
-            found = find(tree, keep_all=True)
+            found = find(tree, keep_all=True, pins=reporter.box.intake.pins)
             if found.awaits_weights and any(phases[_top(path)] is not Phase.OVERDUE for path in news):
                 self.waiting, self.is_open, reported = "no weights have come yet", True, True
             else:
