@@ -212,7 +212,7 @@ def test_what_a_checksum_settles(box, stick):
 
 @pytest.mark.slow
 def test_a_lone_checkpoint_under_another_ending(box, stick):
-    endings = ("flux.sft", "model.ckpt", "vae.pt", "style.bin", "upscale.pth", "model.sft")
+    endings = ("flux.sft", "model.ckpt", "vae.pt", "style.bin", "upscale.pth", "model.bin")
     for number, name in enumerate(endings):
         weights(stick / f"folder-{number}" / name, f"w{number}")
     weights(stick / "sd/model.safetensors", "model.diffusion_model.input.weight")

@@ -83,6 +83,9 @@ def _check_config(contents: Contents, top: list[str], tensors: frozenset[str]) -
         return
     if not any(map(_USUAL_WEIGHTS.fullmatch, top)) or is_single_file_checkpoint(tensors):
         return
+    is_alone = len(top) == 1 and not contents.paths(Use.COMPANION)
+    if is_alone and ".safetensors" not in contents.files[top[0]].origin.lower():
+        return  # it came as `model.bin` or the like, so it is out of no Transformers folder
     is_for_transformers = "generation_config.json" in contents.uses or any(map(_DECODER.match, tensors))
     if is_for_transformers or not any(map(_LIBRARY_CONFIG.fullmatch, contents.uses)):
         message = "The weights have no `config.json`, so no loader knows what they are."
