@@ -154,6 +154,8 @@ class Ollama:
         return reply.status
 
     def _delete(self, name: str) -> None:
+        # Deleting does not unload, and afterwards there is no name to unload by.
+        self.server.call("POST", "/api/generate", {"model": name, "keep_alive": 0})
         self._expect("DELETE", "/api/delete", {"model": name}, 200, 404)
 
     def _send_model(self, model: Model, notes: list[str]) -> dict[str, str]:
