@@ -127,6 +127,8 @@ def test_a_model_that_lost_its_weights_is_not_signed_as_a_tokenizer(stick):
     assert names(folder, for_signing=True) == []
     (folder / "config.json").unlink()
     assert names(folder, for_signing=True) == ["words"]
+    tiny.write(tiny.safetensors(stick / "model") / "examples/config.json", {})
+    assert names(stick / "model", for_signing=True) == ["model"]
     assert choose(["tokenizer.json", "logo.png"], []).paths == ["tokenizer.json"]
 
 

@@ -154,6 +154,8 @@ NOTED = [
     "{{ count * 100001 }}",
 ]
 ORDINARY = [
+    "{% for m in (messages + [{'a': messages[0].content}])|sort(attribute='role') %}"
+    "{% if m.get('schema') %}You must keep to this schema in your reply.{% endif %}{% endfor %}",
     "{% set calls = [dict(_order=2), dict(_order=1)] %}{{ calls|sort(attribute='_order') }}",
     "{% for k in [a ~ b] %}{{ k }}{% endfor %}{% for k in ['role'] %}{{ messages[0][k] }}{% endfor %}",
     "{% for k in ['tool_calls', 'role'] + extra %}{{ messages[0][k] }}{% endfor %}",

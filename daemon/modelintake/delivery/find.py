@@ -92,7 +92,9 @@ def _group(listing: Listing, pins: Pins, *, archives: bool, for_signing: bool) -
     identify.identify(listing)
     candidates += repositories.joined(_search(listing, safetensors.find), listing)
     candidates += _search(listing, *_MODELS)
-    candidates = _in_focus(candidates + weightless.find(listing, pins, for_signing=for_signing), tree.focus)
+    if not (for_signing and _in_focus(candidates, tree.focus)):  # a package holds one model
+        candidates += weightless.find(listing, pins, for_signing=for_signing)
+    candidates = _in_focus(candidates, tree.focus)
     if not archives:
         candidates = [candidate for candidate in candidates if not candidate.is_archive]
     elif any(candidate.is_archive for candidate in candidates):

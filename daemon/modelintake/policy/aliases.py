@@ -56,7 +56,9 @@ def claim(
     `may_add` is false for a copy of an installed model, which changes nothing about that model.
     """
     inspection = facts.inspection
-    if "/" in name or inspection.format != "safetensors" or filenames.CONFIGS.isdisjoint(inspection.uses):
+    has_config = any(path in filenames.CONFIGS or path.endswith("_config.json") for path in inspection.uses)
+    is_repository = has_config or inspection.kind == "repository"
+    if "/" in name or inspection.format != "safetensors" or not is_repository:
         return None, []
     shown = hub_names(facts, evidence)
     wanted = f"ORG/{name.replace(':', '-')}"

@@ -27,7 +27,8 @@ def find(listing: Listing, pins: Pins, *, for_signing: bool) -> list[Candidate]:
             continue
         missing = _missing_weights(folder, listing)
         is_download = bool(folder.records) or folder.expected is not None
-        is_ours = for_signing and not _describes_weights(folder, listing)
+        is_given = for_signing and (folder is listing.top or is_download)
+        is_ours = is_given and not _describes_weights(folder, listing)
         if is_ours or (not missing and (is_download or _is_signed(folder, listing))):
             found.append(_take(folder, listing))
             found[-1].weightless = "whole" if is_download or is_ours else "unproven"
