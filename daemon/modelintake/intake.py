@@ -1,9 +1,10 @@
 """The way of a model: judge, try, commit, register."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -23,7 +24,7 @@ from modelintake.policy.schema import Policy, TrialPolicy
 from modelintake.runtimes.clashes import foreign_names, rivals, strangers
 from modelintake.source.tree import Tree
 from modelintake.staging.copy import Copy
-from modelintake.store import deliveries, trust_log
+from modelintake.store import deliveries, growth, trust_log
 from modelintake.store.blobs import link_tree
 from modelintake.store.commit import Action, commit, commit_failure
 from modelintake.store.ledger import Ledger
@@ -38,8 +39,16 @@ class Taken(NamedTuple):
     candidate: Candidate
     results: tuple[Result, ...] = ()
     copies: tuple[Copy, ...] = ()  # of each model that got a verdict; their folders are gone
-    safe: frozenset[str] = frozenset()  # the origins of the staged files that are now durable on the box
+    safe: Mapping[str, str] = MappingProxyType({})  # by origin, the SHA-256 of each file that the box keeps
     unfinished: tuple[Finding, ...] = ()  # in a patient intake, why a model was left for later
+    whole: bool = False  # a signature shows that nothing is missing or still to come
+
+
+class Growth(NamedTuple):
+    """A dropped entry was judged before, and has changed since."""
+
+    folder: str  # the drop folder
+    after: int  # the last intake before its first
 
 
 class Outcome(NamedTuple):
@@ -72,6 +81,14 @@ class Intake:
     def pins(self) -> frozenset[str]:
         return self.trust().pins
 
+    def find(self, tree: Tree, source: Source) -> Found:
+        """Raises Failure for a delivery whose search has killed the daemon too often."""
+        with deliveries.searching(self.store.root, source, tree):
+            return find(tree, keep_all=source.kind == "drop", pins=self.pins)
+
+    def fail(self, name: str, source: Source, error: Exception) -> Result:
+        return self._fail(name, deliveries.Delivery(self.store, source), error)
+
     def take(
         self,
         tree: Tree,
@@ -80,20 +97,22 @@ class Intake:
         name: str | None = None,
         found: Found | None = None,
         patient: bool = False,
+        grown: Mapping[Candidate, Growth] | None = None,
     ) -> Outcome:
         """One delivery. A `patient` intake records nothing about a model that looks half copied."""
         try:
-            found = found or find(tree, keep_all=source.kind == "drop", pins=self.pins)
+            found = found or self.find(tree, source)
             mark = fingerprint((found.fingerprint, source.serial, source.kind, self.policy(), self.trust()))
             if source.kind == "usb" and (known := deliveries.recall(self.store.ledger, mark)):
                 return Outcome((), known, found.notices, found.unrelated, recognised=True)
             delivery = deliveries.Delivery(self.store, source)
             since = self.store.ledger.chain.last().seq
             taken = tuple(
-                self._take(tree, found, c, delivery, since, name, patient) for c in found.candidates
+                self._take(tree, found, c, delivery, since, name, patient, (grown or {}).get(c))
+                for c in found.candidates
             )
         except Exception as error:
-            return Outcome(results=(self._fail(tree.name, deliveries.Delivery(self.store, source), error),))
+            return Outcome(results=(self.fail(tree.name, source, error),))
         results = tuple(result for one in taken for result in one.results)
         if source.kind == "usb" and results and all(r.verdict is not Verdict.FAILED for r in results):
             delivery.mark(mark)
@@ -108,13 +127,15 @@ class Intake:
         since: int,
         name: str | None,
         patient: bool,
+        grown: Growth | None,
     ) -> Taken:
         if patient and (signs := [item for item in candidate.findings if item.has(Trait.UNFINISHED)]):
             return Taken(candidate, unfinished=tuple(signs))
         results: list[Result] = []
         copies: list[Copy] = []
         unfinished: list[Finding] = []
-        safe: set[str] = set()
+        safe: dict[str, str] = {}
+        whole = False
         try:
             with (
                 delivery.attempt(fingerprint((found.fingerprint, candidate.origin))),
@@ -139,9 +160,17 @@ class Intake:
                     if patient and (signs := _unfinished(model.facts)):
                         unfinished += signs
                         continue
+                    if grown:
+                        earlier = growth.earlier_parts(
+                            self.store.ledger, model.facts, *grown, delivery.number
+                        )
+                        model = model._replace(facts=replace(model.facts, earlier=earlier))
                     result = self.conclude(model, work, Action("intake", delivery.number, since))
                     kept = self.store.ledger.kept(result.id or 0)
-                    safe |= {file.origin for file in model.facts.staged.files if file.sha256 in kept}
+                    safe |= {
+                        f.origin: f.sha256 for f in model.facts.staged.files if f.sha256 and f.sha256 in kept
+                    }
+                    whole = not results and _is_whole(model.facts, result)
                     results.append(result)
                     copies.append(model.copy)
         except Exception as error:
@@ -149,7 +178,7 @@ class Intake:
                 unfinished.append(sign)
             else:
                 results.append(self._fail(candidate.name, delivery, error, candidate))
-        return Taken(candidate, tuple(results), tuple(copies), frozenset(safe), tuple(unfinished))
+        return Taken(candidate, tuple(results), tuple(copies), safe, tuple(unfinished), whole)
 
     def conclude(
         self,
@@ -170,7 +199,9 @@ class Intake:
             clashes = [*foreign, *_removed_since(ledger, facts, why.since)]
             clashes += rivals(store.root, policy, ledger.installed(), in_runtimes) if in_runtimes else []
             history = ledger.history(facts)
-            history = replace(history, names=(*history.names, *in_use))
+            history = replace(
+                history, names=(*history.names, *in_use), outgrown=growth.outgrown(ledger, facts)
+            )
             return decide(facts, policy, self.trust(), history, trial=trial, clashes=clashes, waiver=waiver)
 
         # No loader opens a model that does not already meet the policy or have an approval.
@@ -275,6 +306,17 @@ def _owners(tree: Tree, candidate: Candidate) -> str | None:
         with suppress(OSError), open(tree.open(part.path), "rb", buffering=0) as file:
             owners.add(owner_of(file.fileno()))
     return text.some(sorted(filter(None, owners))) or None
+
+
+def _is_whole(facts: Facts, result: Result) -> bool:
+    """Whether it is the only model of a signed package, with no file that the signature leaves out."""
+    if result.verdict is not Verdict.ACCEPTED or facts.staged.archive:
+        return False
+    paths = {file.path for file in facts.staged.files}
+    return any(
+        one.key == result.key and one.variant == "" and paths <= {one.file, *one.covers, *one.evidence}
+        for one in facts.vouching.signatures
+    )
 
 
 def _unfinished(facts: Facts) -> list[Finding]:

@@ -201,7 +201,9 @@ def examine_again(earlier: Examined, trust: Trust, work: Path) -> Examined:
         kept = facts.digest if facts.inspection.edition != "current" else None
         models = examiner.models(copy, facts.source, trust, lambda digest: digest == kept)
     fresh = max(models, key=lambda model: bool(model.digests & trust.pins))  # one record holds one model
-    return Examined(replace(fresh, given_name=facts.given_name, original=facts.original), copy)
+    return Examined(
+        replace(fresh, given_name=facts.given_name, original=facts.original, earlier=facts.earlier), copy
+    )
 
 
 def strip_code(examined: Examined, trust: Trust, work: Path) -> Examined:

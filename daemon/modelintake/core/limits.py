@@ -7,6 +7,8 @@ GIB = 1024 * MIB
 ## Deliveries
 DELIVERY_FILES = 2_000_000  # files and folders in one delivery
 DELIVERY_MODELS = 2_000  # models in one delivery
+STRAY_FILES = 100  # files that are no model and are dropped together, above which all are left where they lie
+BOOKKEEPING_BYTES = 16 * MIB  # a file such as `.DS_Store` that is removed from a drop folder and not kept
 MODEL_FILES = 10_000  # files of one model, shards and pieces included
 FOLDER_DEPTH = 64  # folders inside folders
 NAME_BYTES = 255  # one file or folder name

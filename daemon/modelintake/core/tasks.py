@@ -61,7 +61,8 @@ class UnpackRequest(Struct, frozen=True):
     room: int
 
 
-MemberKind = Literal["file", "folder", "link", "twin", "special"]  # a twin is a hard link
+# A twin is a hard link. "unread" stands for bytes of the archive that are in no member.
+MemberKind = Literal["file", "folder", "link", "twin", "special", "unread"]
 
 
 class ArchiveMember(Struct, frozen=True, array_like=True):

@@ -131,11 +131,11 @@ def _in_focus(candidates: list[Candidate], focus: str | None) -> list[Candidate]
 
 
 def _strays(listing: Listing) -> list[Candidate]:
-    """A file that is dropped on its own gets a verdict, whatever it is."""
+    """A file that is dropped on its own gets a verdict, whatever it is. A heap of them is left alone."""
+    top = listing.top
+    files = [f for f in top.files.values() if not (f.fault or evidence.is_evidence(listing, top, f))]
     found = []
-    for file in listing.top.files.values():
-        if file.fault or evidence.is_evidence(listing, listing.top, file):
-            continue
+    for file in files if len(files) <= limits.STRAY_FILES else ():
         candidate = Candidate(names.make(filenames.stem(file.name)), file.origin, listing.top)
         path = candidate.add(file, Role.ASIDE)
         if private_names.is_private(file.name, identify.sniff(listing, file)):

@@ -27,6 +27,8 @@ else:
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, ZstdError, OSError, ValueError)
 _ENCRYPTED, _DEFLATE64 = 0x1, 9  # a flag and a method of zip
 _UNPACK = "Unpack it, and bring the folder."
+_ZIP_END_BYTES = 22
+_BZIP2_END = 0x177245385090
 _MODEL_WORDS = re.compile(rb"\.gguf|\.safetensors|config\.json|tokenizer|models--|blobs/sha256")
 
 
@@ -38,6 +40,9 @@ class _Item(NamedTuple):
     open: Callable[[], IO[bytes] | None]
 
 
+_UNREAD = _Item("", "unread", 0, "", lambda: None)
+
+
 def holds_model(descriptor: int) -> bool | None:
     """Whether a member is named or shaped like weights. None if it is unreadable, with no sign of any."""
     with open(descriptor, "rb") as file:
@@ -45,7 +50,7 @@ def holds_model(descriptor: int) -> bool | None:
         with suppress(Refusal), _reading():
             for item in _items(file):
                 signs |= bool(_MODEL_WORDS.search(item.name.encode()))
-                if item.kind != "folder" and _is_weights(item):
+                if item.kind not in ("folder", "unread") and _is_weights(item):
                     return True
             return False
     return signs or None
@@ -85,7 +90,7 @@ def _items(file: IO[bytes]) -> Iterator[_Item]:
     is_zip = file.read(2) == b"PK" and file.read(2) in (b"\x03\x04", b"\x05\x06")
     file.seek(0)
     total = 0
-    for count, item in enumerate(_zip_items(file) if is_zip else _tar_items(file), 1):
+    for count, item in enumerate(_zip_items(file) if is_zip else _tar_items(file, most), 1):
         total += max(item.size, 0)
         if count > limits.ARCHIVE_MEMBERS:
             raise _too_many()
@@ -119,6 +124,11 @@ def _zip_items(file: IO[bytes]) -> Iterator[_Item]:
             else:
                 kind: MemberKind = "file" if mode in (0, stat.S_IFREG) else "special"
                 yield _Item(name, kind, info.file_size, "", opener)
+        # Of two that are joined, zipfile reads the last.
+        file.seek(-_ZIP_END_BYTES - len(archive.comment), 2)
+        start = min((info.header_offset for info in archive.infolist()), default=0)
+        if start or file.read(4) != b"PK\x05\x06":
+            yield _UNREAD
 
 
 def _open_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
@@ -130,7 +140,7 @@ def _open_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
     return archive.open(info)
 
 
-def _tar_items(file: IO[bytes]) -> Iterator[_Item]:
+def _tar_items(file: IO[bytes], most: int) -> Iterator[_Item]:
     with tarfile.open(fileobj=file, encoding="utf-8") as archive:
         for info in archive:
             tests: dict[MemberKind, bool] = {"file": info.isreg(), "folder": info.isdir()}
@@ -146,6 +156,25 @@ def _tar_items(file: IO[bytes]) -> Iterator[_Item]:
             raise EOFError
         if end[: tarfile.BLOCKSIZE].strip(b"\0"):
             raise tarfile.ReadError("a member's header is damaged")
+        # Zeros may pad an archive. Anything else is what `cat a.tar b.tar` leaves, and `tar x` passes over.
+        while end and not end.strip(b"\0") and stream.tell() <= most:
+            end = stream.read(limits.MIB)
+        if end or not _ends_as_it_began(file):
+            yield _UNREAD
+
+
+def _ends_as_it_began(file: IO[bytes]) -> bool:
+    """The readers of xz and bzip2 pass over whatever follows their streams in silence."""
+    file.seek(0)
+    head = file.read(10)
+    file.seek(max(0, file.seek(0, 2) - limits.PEEK_BYTES))
+    tail = file.read()
+    if head.startswith(b"\xfd7zXZ"):
+        return tail.rstrip(b"\0").endswith(b"YZ")
+    if re.match(rb"BZh\d1AY&SY", head):  # its end mark and a 32-bit sum are padded to a whole byte
+        bits = int.from_bytes(tail[-11:])
+        return any((bits >> 32 + padding) % 2**48 == _BZIP2_END for padding in range(8))
+    return True
 
 
 def _inside(name: str) -> str:

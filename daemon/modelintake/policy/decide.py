@@ -13,7 +13,7 @@ from modelintake.core.findings import Finding, Verdict, finding, tidy, verdict_o
 from modelintake.core.model import Use
 from modelintake.core.results import Result, Trial
 from modelintake.policy import aliases, next_steps, rules, vouching
-from modelintake.policy.facts import Facts, History, NameUse, Release, Serial, Waiver
+from modelintake.policy.facts import Facts, History, NameUse, Outgrown, Release, Serial, Waiver
 from modelintake.policy.schema import Policy
 from modelintake.policy.vouching import Evidence
 
@@ -31,6 +31,7 @@ class Decision(Struct, frozen=True):
     serials: tuple[Serial, ...] = ()
     adds_files: bool = True  # false for a copy of an installed model that brings no right to add any
     displaced: tuple[NameUse, ...] = ()  # the aliases that yield to it
+    outgrown: tuple[str, ...] = ()  # the names whose model was an earlier part of this one, and gives way
 
 
 def decide(
@@ -46,6 +47,8 @@ def decide(
     """Without a `trial`, this is the verdict so far: a trial may start only if it is `accepted`."""
     evidence = vouching.weigh(facts, policy, trust)
     restores = bool(waiver and waiver.restores)
+    outgrown = [one for one in history.outgrown if one.digest not in trust.pins]
+    history = _without(history, outgrown, facts.name)
 
     # 1. What no policy and no approval can change, and what the examination noticed.
     findings = [*facts.findings, *facts.staged.findings, *facts.inspection.findings, *evidence.findings]
@@ -113,6 +116,9 @@ def decide(
     if accepted and is_new and current:
         back = f"`modelintake rollback {name}` goes back."
         findings.append(finding("replaced", f"it takes the place of {current.digest[:12]}", fix=back))
+    for part in outgrown if accepted and is_new else ():
+        message = f"it takes the place of {part.digest[:12]}, which was installed before all of it had come"
+        findings.append(finding("replaced", message, fix="Nothing to do."))
     better = not is_new and not holds and _is_better_record(facts, evidence, release, trust, history)
     by_admin = is_new and (facts.source.kind == "import" or waiver is not None)
     adds_files = not history.installed_as or by_admin or (key is not None and (is_new or better))
@@ -137,6 +143,7 @@ def decide(
         serials=tuple(serials),
         adds_files=adds_files,
         displaced=tuple(displaced),
+        outgrown=tuple(one.name for one in outgrown) if accepted else (),
     )
 
 
@@ -152,6 +159,14 @@ def numbered(result: Result, number: int) -> Result:
     """Give a result its intake number, also in the commands that its findings suggest."""
     findings = tuple(replace(item, fix=BY_NUMBER.sub(rf"\1 {number}", item.fix)) for item in result.findings)
     return replace(result, id=number, findings=findings)
+
+
+def _without(history: History, outgrown: Sequence[Outgrown], name: str) -> History:
+    """The history as if these earlier parts of a dropped entry had never been installed."""
+    gone = {one.name.lower() for one in outgrown}
+    if name.lower() in gone:
+        history = replace(history, current=None, evidence=Level.NONE, revisions=())
+    return replace(history, installed_as=tuple(n for n in history.installed_as if n.lower() not in gone))
 
 
 def _is_better_record(

@@ -25,6 +25,7 @@ class Facts(Struct, frozen=True):
     findings: tuple[Finding, ...] = ()  # about the examination itself
     given_name: str | None = None  # from `--name`
     original: "Facts | None" = None  # the model that `--strip-code` made this one from
+    earlier: tuple[int, ...] = ()  # the intakes of this dropped entry before it grew
 
     def files(self, *uses: Use) -> list[StagedFile]:
         return [file for file in self.staged.files if self.inspection.uses.get(file.path) in uses]
@@ -158,6 +159,13 @@ class NameUse(Struct, frozen=True):
     kind: Literal["model", "claimed", "typed", "dropped", "former", "signed", "foreign"]
 
 
+class Outgrown(Struct, frozen=True):
+    """A name that holds an earlier part of the dropped entry in hand, for which nobody vouched."""
+
+    name: str
+    digest: str
+
+
 class History(Struct, frozen=True):
     current: Release | None = None  # what the name holds now
     serials: tuple[Serial, ...] = ()  # for each key and variant, the newest under the package's name
@@ -168,6 +176,7 @@ class History(Struct, frozen=True):
     revisions: tuple[str, ...] = ()  # of `current`
     names: tuple[NameUse, ...] = ()  # of the model's name, of the Hub names that it shows, and its aliases
     served: tuple[str, ...] = ()  # every installed model's name and alias, if this one needs another
+    outgrown: tuple[Outgrown, ...] = ()
 
 
 class Waiver(Struct, frozen=True):

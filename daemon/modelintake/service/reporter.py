@@ -1,7 +1,7 @@
 """Where watchers hand deliveries in, and where everything that the daemon says comes out."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from modelintake.box import Box, Listener
@@ -10,8 +10,8 @@ from modelintake.core.codes import Effect
 from modelintake.core.findings import Finding, Verdict
 from modelintake.core.model import Source
 from modelintake.core.results import Result
-from modelintake.delivery.find import Found
-from modelintake.intake import Outcome
+from modelintake.delivery.find import Candidate, Found
+from modelintake.intake import Growth, Outcome
 from modelintake.policy.schema import Policy
 from modelintake.service import status_line
 from modelintake.service.logs import Log
@@ -29,6 +29,7 @@ _LEVELS = {
     Verdict.FAILED: "error",
 }
 _STATUS_SECONDS = 0.5
+_LONG_COPY_SECONDS = 1.0
 
 
 class Watcher(Protocol):
@@ -60,6 +61,8 @@ class Reporter:
         self.box.load_policy()
         self.store = self.box.store
         self.results: list[Result] = []  # of the latest delivery
+        # Called now and then during a long copy, with the bytes that are left. It may hand in others.
+        self.meanwhile: Callable[[int], None] | None = None
         self._remark = ""
         self._faults: dict[str, str] = {}
         self._waits: dict[str, str] = {}
@@ -74,14 +77,20 @@ class Reporter:
         return self.box.loaded
 
     def take(
-        self, tree: Tree, source: Source, *, found: Found | None = None, patient: bool = False
+        self,
+        tree: Tree,
+        source: Source,
+        *,
+        found: Found | None = None,
+        patient: bool = False,
+        grown: Mapping[Candidate, Growth] | None = None,
     ) -> Outcome:
         """One delivery, with its verdicts logged and summed up in the status line. Never raises Exception."""
         if found:
             source = private_names.without_names(source, (c.origin for c in found.candidates if c.private))
         what = source.label or source.location
         self.log.info(f"Reading {what}", kind="delivery", source=source.kind, location=source.location)
-        outcome = self.box.intake.take(tree, source, found=found, patient=patient)
+        outcome = self.box.intake.take(tree, source, found=found, patient=patient, grown=grown)
         for item in outcome.notices:
             self.notice(item)
         if outcome.recognised:
@@ -95,6 +104,12 @@ class Reporter:
         self._step = None
         self.show()
         return outcome
+
+    def fail(self, name: str, source: Source, error: Exception) -> Result:
+        """Record that a delivery could not even be searched."""
+        result = self.box.intake.fail(name, source, error)
+        self.conclude([result])
+        return result
 
     def conclude(self, results: Sequence[Result], remark: str = "") -> None:
         """Make the status line say these verdicts, then the remark."""
@@ -172,8 +187,15 @@ class Reporter:
             self.log.info(f"{step} {name}", kind="step", step=step.lower(), name=name)
         elif now - self._last_shown < _STATUS_SECONDS:
             return
+        began = self._step_began
+        if self.meanwhile and step == "Copying" and now - began >= _LONG_COPY_SECONDS:
+            try:
+                self.meanwhile(total - done)
+            except Exception as error:  # it is no fault of this copy's, and the next poll meets it again
+                self.log.debug(f"Nothing could go ahead of {name}: {error}", kind="fault")
+            self._step, self._step_began, now = (step, name), began, time.monotonic()
         self._last_shown = now
-        self.show(wording.progress(step, name, done, total, now - self._step_began))
+        self.show(wording.progress(step, name, done, total, now - began))
 
     def _log_verdict(self, result: Result, kind: str) -> None:
         say = getattr(self.log, _LEVELS[result.verdict])

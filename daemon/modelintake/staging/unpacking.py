@@ -13,8 +13,10 @@ from modelintake.core.errors import Failure, Refusal
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Archive, Piece, Role, StagedFile
 from modelintake.core.tasks import ArchiveMember, UnpackRequest
+from modelintake.delivery.bookkeeping import is_bookkeeping
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.find import find
+from modelintake.delivery.listing import Part
 from modelintake.source.tree import Entry, FolderTree, Tree
 from modelintake.staging.copy import Copy, CopyOptions, claim_room, copy_candidate, room
 from modelintake.system.child import Child, ChildOutOfMemory, Jail, seconds_for
@@ -34,11 +36,13 @@ class Unpacked:
         self.name, self._disk = name, FolderTree(folder)
         self.files: dict[str, Path] = {}
         self._folders: dict[str, dict[str, Entry]] = defaultdict(dict)
+        self.has_unread = any(member.kind == "unread" for member in members)
+        self.has_shadowed = False  # a later member has taken a file's name
         sizes = {entry.name: entry.size for entry in self._disk.entries("") if entry.kind == "file"}
         for number, (path, kind, target) in enumerate((m.path, m.kind, m.target) for m in members):
             name = posixpath.basename(path)
             blob = self.files.get(target, folder) if kind == "twin" else folder / str(number)
-            self.files.pop(path, None)
+            self.has_shadowed |= self.files.pop(path, blob) != blob
             if kind in ("file", "twin") and blob.name in sizes:
                 self.files[path] = blob
                 self._put(path, Entry(name, "file", sizes[blob.name], inode=number, fixed=True))
@@ -57,6 +61,9 @@ class Unpacked:
 
     def entries(self, folder: str) -> list[Entry]:
         return list(self._folders[folder].values())
+
+    def part(self, path: str) -> Part:
+        return Part(path, self._folders[posixpath.dirname(path)][posixpath.basename(path)])
 
     def open(self, path: str) -> int:
         return self._disk.open(self.files[path].name)
@@ -84,7 +91,15 @@ def stage_archive(tree: Tree, candidate: Candidate, folder: Path, options: CopyO
         return
     (outer.folder / archive.blob).unlink()
     holds = frozenset(f"{archive.origin}/{path}" for path in _contents(inner, found.candidates))
+    if inner.has_unread or inner.has_shadowed:
+        holds |= {archive.origin}  # which is not kept, so it stays where it was dropped
     for number, model in enumerate(found.candidates):
+        if inner.has_unread:
+            message = "This file holds more than one archive, or other data too. Only one archive was read."
+            fix = (
+                "Bring each archive as a file of its own. `tar --ignore-zeros -xf` unpacks joined tar files."
+            )
+            model.findings.append(finding("set-aside", message, file=archive.path, fix=fix))
         copy = copy_candidate(inner, model, folder / str(number), options, inner.files)
         yield _placed(copy, outer, archive)._replace(archive_holds=holds)
 
@@ -125,11 +140,12 @@ def _refused(outer: Copy, archive: StagedFile, why: Finding, options: CopyOption
 
 def _contents(inner: Unpacked, models: Sequence[Candidate]) -> set[str]:
     """All that would be lost with the archive: its models' files, and any that belong to none."""
-    spent = {part.path for model in models for part in model.spent}
+    spent = {part.path for model in models for part in model.spent if is_bookkeeping(inner, part)}
     spent |= {twin.path for m in models for folder in m.folder.upwards() for twin in folder.twins.values()}
     members = [member.file for model in models for member in model.members.values()]
     others = inner.files.keys() - spent - {part.path for file in members for part in file.parts}
-    others = {path for path in others if not any(map(filenames.LITTER.fullmatch, path.split("/")))}
+    litter = {path for path in others if any(map(filenames.LITTER.fullmatch, path.split("/")))}
+    others -= {path for path in litter if is_bookkeeping(inner, inner.part(path))}
     return others | ({file.origin for file in members} - spent)
 
 

@@ -86,6 +86,7 @@ def commit(
             lineage.raise_serials(db, decision.serials)
         if decision.binds:
             _bind(store, facts, decision, number, why)
+        _close_earlier_parts(store, facts, decision, number)
     return Record(number, why.delivery, result, result.verdict is not Verdict.ACCEPTED)
 
 
@@ -150,6 +151,18 @@ def _bind(store: Store, facts: Facts, decision: Decision, number: int, why: Acti
     for earlier in map(ledger.record, ledger.db.column(query, identity.digest)):
         if earlier and earlier.result.name.lower() == name.lower():
             ownership.supersede(store, earlier, number)
+
+
+def _close_earlier_parts(store: Store, facts: Facts, decision: Decision, number: int) -> None:
+    """What was judged of a dropped entry before it grew can no longer be approved, or stay under its name."""
+    ledger = store.ledger
+    for earlier in filter(None, map(ledger.record, facts.earlier)):
+        if earlier.waiting:
+            ownership.supersede(store, earlier, number, "more of it came, and it was judged again")
+    for binding in filter(None, map(ledger.binding, decision.outgrown)):
+        if binding.current != number:
+            ownership.set_binding(store, binding.name, None, binding.previous)
+            store.note("superseded", intake=binding.current, detail={"by": number, "name": binding.name})
 
 
 def _bind_aliases(store: Store, decision: Decision, name: str, number: int) -> None:

@@ -10,9 +10,12 @@ from modelintake.core.findings import Verdict
 from modelintake.core.model import Source
 from modelintake.core.results import Result
 from modelintake.core.text import now
+from modelintake.policy.facts import fingerprint
+from modelintake.source.tree import Tree
 from modelintake.store import records
 from modelintake.store.ledger import Ledger
 from modelintake.store.store import Store
+from modelintake.system.root import Root
 
 
 class Delivery:
@@ -39,18 +42,46 @@ class Delivery:
             return
         deaths = self._db.value("SELECT count FROM attempts WHERE candidate = ?", candidate) or 0
         if deaths >= limits.CRASHES_PER_DELIVERY:
-            raise Failure(
-                "internal-error",
-                f"the daemon stopped dead {deaths} times while taking this, so it is put aside, untouched",
-                fix="See why in `journalctl -u modelintake`. To try again, copy it afresh or use "
-                "`modelintake import`.",
-            )
+            raise _put_aside(deaths)
         self._db.run("INSERT OR REPLACE INTO attempts VALUES (?, ?)", candidate, deaths + 1)
         try:
             yield
         finally:
             with suppress(OSError, Failure):
                 self._db.run("DELETE FROM attempts WHERE candidate = ?", candidate)
+
+
+@contextmanager
+def searching(root: Root, source: Source, tree: Tree) -> Iterator[None]:
+    """Like `Delivery.attempt`, for the search for models. The count is the length of a file.
+
+    Most searches find nothing, so this takes no transaction and no sync.
+    """
+    tally = None
+    with suppress(OSError):  # the search says what is wrong
+        if source.kind != "import":
+            top = sorted((e.name, e.size, e.mtime_ns, e.ctime_ns) for e in tree.entries(""))
+            tally = root.private / f"searching-{fingerprint(ascii((source.kind, source.serial, top)))}"
+    if tally is None:
+        yield
+        return
+    if (deaths := tally.stat().st_size if tally.exists() else 0) >= limits.CRASHES_PER_DELIVERY:
+        raise _put_aside(deaths)
+    with suppress(OSError), tally.open("ab") as file:
+        file.truncate(deaths + 1)
+    try:
+        yield
+    finally:
+        tally.unlink(missing_ok=True)
+
+
+def _put_aside(deaths: int) -> Failure:
+    return Failure(
+        "internal-error",
+        f"the daemon stopped dead {deaths} times while taking this, so it is put aside, untouched",
+        fix="See why in `journalctl -u modelintake`. To try again, copy it afresh or use "
+        "`modelintake import`.",
+    )
 
 
 def recall(ledger: Ledger, mark: str) -> tuple[Result, ...]:

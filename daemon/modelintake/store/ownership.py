@@ -57,9 +57,9 @@ def release_stored(store: Store, intake: int, by: int) -> None:
     store.add_strays(store.ledger.db.run(query, intake, QUARANTINE, by, BLOBS))
 
 
-def supersede(store: Store, earlier: Record, by: int) -> None:
+def supersede(store: Store, earlier: Record, by: int, why: str = "the same model was accepted") -> None:
     release_stored(store, earlier.id, by)
-    close(store, earlier, f"the same model was accepted as intake {by}")
+    close(store, earlier, f"{why} as intake {by}")
     store.note("superseded", intake=earlier.id, detail={"by": by})
 
 

@@ -225,6 +225,7 @@ class StoredFacts(Struct):
     findings: tuple[StoredFinding, ...] = ()
     given_name: str | None = None
     original: "StoredFacts | None" = None
+    earlier: tuple[int, ...] = ()
 
 
 class StoredRelease(Struct):

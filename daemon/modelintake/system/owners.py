@@ -1,7 +1,7 @@
-"""Who owns a dropped file.
+"""Who owns a dropped file, and whether anyone is writing to it.
 
-The daemon's unit has a user namespace of its own, in which every other user's file looks like nobody's.
-So it shows the open file to the root helper, which answers with the real owner.
+The daemon's unit has a user namespace of its own, in which every other user's file looks like nobody's,
+and it may take no lease on one. So it shows the open file to the root helper, which answers for it.
 """
 
 import os
@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from modelintake.system import writers
 from modelintake.system.privilege import user_name
 
 SOCKET = Path("/run/modelintake-handover/socket")
@@ -17,18 +18,40 @@ SOCKET = Path("/run/modelintake-handover/socket")
 _OVERFLOW_UID = 65534
 _SECONDS = 2.0
 _ANSWER_BYTES = 16
+_OWNER, _WRITER = b"owner", b"writer"
 
 
 def owner_of(descriptor: int) -> str | None:
     """The owner's name, or None where it cannot be known."""
     if (uid := os.fstat(descriptor).st_uid) != _OVERFLOW_UID or _sees_every_user():
         return user_name(uid)
-    with suppress(OSError, ValueError), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link:
+    with suppress(OSError, ValueError):
+        return user_name(int(_ask(_OWNER, descriptor)))
+    return None
+
+
+def is_being_written(descriptor: int) -> bool:
+    """Whether a program on this machine has the file open for writing. False where nobody can tell."""
+    try:
+        written = writers.has_writer(descriptor)
+    except PermissionError:
+        try:
+            written = _ask(_WRITER, descriptor) == b"1"
+        except (TimeoutError, BlockingIOError):  # the helper is there, and is asked again
+            return True
+        except OSError:
+            return False
+    except OSError:  # a file system with no leases
+        return False
+    return written and not writers.is_remote(descriptor)
+
+
+def _ask(question: bytes, descriptor: int) -> bytes:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link:
         link.settimeout(_SECONDS)
         link.connect(str(SOCKET))
-        socket.send_fds(link, [b"owner"], [descriptor])
-        return user_name(int(link.recv(_ANSWER_BYTES)))
-    return None
+        socket.send_fds(link, [question], [descriptor])
+        return link.recv(_ANSWER_BYTES)
 
 
 def listen(gid: int) -> socket.socket:
@@ -46,9 +69,12 @@ def serve(listener: socket.socket) -> NoReturn:
     while True:
         with suppress(OSError), listener.accept()[0] as link:
             link.settimeout(_SECONDS)
-            for descriptor in socket.recv_fds(link, _ANSWER_BYTES, 1)[1]:
+            question, descriptors, *_ = socket.recv_fds(link, _ANSWER_BYTES, 1)
+            for descriptor in descriptors:
                 try:
-                    link.send(str(os.fstat(descriptor).st_uid).encode())
+                    is_writer = question == _WRITER
+                    answer = writers.has_writer(descriptor) if is_writer else os.fstat(descriptor).st_uid
+                    link.send(b"%d" % answer)
                 finally:
                     os.close(descriptor)
 

@@ -30,12 +30,12 @@ from modelintake.system.child import Child, Jail, seconds_for
 from modelintake.upkeep import review
 
 
-def offer(intake: Intake, tree: Tree, evidence: Candidate) -> tuple[list[Result], set[str]]:
-    """The new verdicts, and the origins of the files that vouched for a model and are now kept with it."""
+def offer(intake: Intake, tree: Tree, evidence: Candidate) -> tuple[list[Result], dict[str, str]]:
+    """The new verdicts, and by origin the SHA-256 of each file that vouched for a model and is kept."""
     ledger, policy = intake.store.ledger, intake.policy()
     since = ledger.chain.last().seq
     results: list[Result] = []
-    safe: set[str] = set()
+    safe: dict[str, str] = {}
     if not ledger.counts()["held"]:
         return results, safe
     with intake.store.workspace() as work, judge.workspace(work) as scratch:
@@ -56,7 +56,7 @@ def offer(intake: Intake, tree: Tree, evidence: Candidate) -> tuple[list[Result]
                 model = judge.examine_again(judge.Examined.at(facts, copy.folder), intake.trust(), work)
                 results.append(intake.conclude(model, work, why))
             kept = ledger.kept(record.id)
-            safe |= {file.origin for file in late.staged.files if file.sha256 in kept}
+            safe |= {f.origin: f.sha256 for f in late.staged.files if f.sha256 and f.sha256 in kept}
     return results, safe
 
 

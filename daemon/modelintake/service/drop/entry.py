@@ -1,53 +1,18 @@
-"""One drop folder: take each delivery once it is still, clear away what is safe, and report the rest once."""
+"""One delivery in a drop folder, from one scan to the next: judge what is new, then clear what may go."""
 
-import shutil
-from collections.abc import Collection, Iterable
-from typing import NamedTuple
+import math
 
-from modelintake import judge
-from modelintake.core import filenames, limits, text
-from modelintake.core.findings import Verdict, finding
-from modelintake.core.model import Source
+from modelintake.core import filenames, text
+from modelintake.core.findings import finding
 from modelintake.core.results import Result
-from modelintake.delivery import evidence
-from modelintake.delivery.candidate import Candidate
-from modelintake.delivery.find import Found, find
 from modelintake.delivery.listing import Part
-from modelintake.intake import Taken
-from modelintake.policy.schema import Policy
-from modelintake.service.drop import arrivals, clearing
-from modelintake.service.drop.arrivals import Arrivals, Phase, mark
-from modelintake.service.drop.clearing import Handled, Memory
+from modelintake.service.drop import arrivals, clearing, kinship, machine
+from modelintake.service.drop.arrivals import Arrivals, top
+from modelintake.service.drop.judging import Judging, Pending, Turn
+from modelintake.service.drop.machine import Phase
+from modelintake.service.drop.memory import Memory
+from modelintake.service.drop.view import View
 from modelintake.service.reporter import Reporter
-from modelintake.source.tree import Tree
-from modelintake.store.blobs import QUARANTINE
-from modelintake.upkeep import late_evidence
-
-Marks = frozenset[str]
-
-
-class Setback(NamedTuple):
-    """How things stood when an intake failed. It is tried again once that has changed for the better."""
-
-    policy: Policy
-    quarantined: int = 0
-    room_needed: float = float("inf")
-
-    @classmethod
-    def of(cls, taken: Taken, reporter: Reporter) -> "Setback":
-        if not any(item.code == "no-space" for result in taken.results for item in result.findings):
-            return cls(reporter.policy)
-        free, size = shutil.disk_usage(reporter.root.staging).free, taken.candidate.size
-        needed = size + reporter.policy.min_free_space
-        more = needed if free < needed else free + max(size, limits.GIB)
-        return cls(reporter.policy, reporter.store.ledger.area_size(QUARANTINE), more)
-
-    def is_over(self, reporter: Reporter) -> bool:
-        return (
-            reporter.policy != self.policy
-            or shutil.disk_usage(reporter.root.staging).free >= self.room_needed
-            or (self.quarantined > 0 and reporter.store.ledger.area_size(QUARANTINE) < self.quarantined)
-        )
 
 
 class DropEntry:
@@ -55,234 +20,133 @@ class DropEntry:
 
     def __init__(self, place: Arrivals, memory: Memory, folder: str | None) -> None:
         self._place, self._memory, self._folder = place, memory, folder
-        self._handled = memory.of(place.path)
+        self._pending = Pending()
         self._looked_at: object = None
-        self._unfinished: dict[Marks, str] = {}  # candidates that wait, with the reason
-        self._failed: dict[Marks, Setback] = {}
-        self._offered: set[str] = set()  # evidence that has been tried on the held models
         self._stuck: list[Part] = []  # may be removed, and could not be
-        self._spent_anew = False
-        self._parts: dict[str, Part] = {}  # by path, during a look
-        self._marks: dict[str, str] = {}
         self.waiting: str | None = None
         self.is_open = True  # something in it has yet to get a verdict
+        self.lingers = False  # it has its verdicts, and files that go once `patience` has passed
 
-    def look(
-        self, reporter: Reporter, own: list[str], shared: list[str], *, patient: bool, calm: bool
-    ) -> list[Result]:
-        """`shared` is evidence that lies beside the folder. `calm`: no other delivery may need ours."""
-        entries, rules = self._place.entries, reporter.policy.drop
-        phases = {name: entries[name].phase(rules) for name in (*own, *shared)}
-        if not patient:
-            phases = {name: Phase.OVERDUE if p.is_still else p for name, p in phases.items()}
+    def look(self, reporter: Reporter, turn: Turn) -> list[Result]:
+        """Act on the latest scan. This costs little if that showed nothing new."""
+        if self._folder and self._pending.in_hand:
+            return []
+        own = self._phases([self._folder] if self._folder else self._place.loose, reporter, turn)
+        beside = self._beside(reporter, turn) if self.is_open else {}
+        entries = self._place.entries
         state = (
-            calm,
-            [(name, phase, phase.is_still and entries[name].stamp) for name, phase in phases.items()],
+            turn.calm,
+            turn.room == math.inf,
+            [(name, phase, phase.is_still and entries[name].stamp) for name, phase in (own | beside).items()],
         )
-        retried = [marks for marks, setback in self._failed.items() if setback.is_over(reporter)]
-        for marks in retried:
-            del self._failed[marks]
-        if state == self._looked_at and not retried:
-            if self._stuck and not clearing.remove(self._place.tree(), self._stuck):
-                self._stuck = []
-            return []
-        self._stuck, self.waiting, self.is_open = [], None, True
-        still = [name for name, phase in phases.items() if phase.is_still]
-        contents = self._place.contents(still)
-        if len(contents) < len(still) or (self._folder and len(still) < len(phases)):
-            self._looked_at = None
-            return []
-        self._looked_at = state
-        try:
-            self._note(contents)
-            results = self._judge(reporter, own, phases, calm)
-            self._clear(reporter, [part for name in own for part in contents.get(name, ())], calm)
-        finally:
-            self._parts, self._marks = {}, {}
-        return results
-
-    def _note(self, contents: dict[str, list[Part]]) -> None:
-        """Take the marks of what is here, and forget those of what is not."""
-        self._parts = {part.path: part for parts in contents.values() for part in parts}
-        self._marks = {path: mark(part) for path, part in self._parts.items()}
-        present = set(self._marks.values())
-        for handled in map(self._record, contents):
-            handled.seen, handled.spent = handled.seen & present, handled.spent & present
-        self._offered &= present
-        self._unfinished = {marks: why for marks, why in self._unfinished.items() if marks <= present}
-        self._failed = {marks: setback for marks, setback in self._failed.items() if marks <= present}
-
-    def _judge(
-        self, reporter: Reporter, own: list[str], phases: dict[str, Phase], calm: bool
-    ) -> list[Result]:
-        names = set(own)
-        news = {path for path in self._parts if _top(path) in names and not self._is_seen(path)}
-        moving = {name for name, phase in phases.items() if not phase.is_still}
-        self.is_open = bool(moving)
-        if not news:
-            return []
-        # What was left lying earlier is no part of what comes now, unless it may vouch for it.
-        old = {n for n in names - moving - set(map(_top, news)) if not self._record(n).spent}
-        tree = self._place.tree({name for name in phases if name not in old or filenames.is_evidence(name)})
-        whole = frozenset(self._marks[path] for path in news)
-        results: list[Result] = []
-        try:
-            if whole in self._failed:
-                self.is_open = True
+        if not self._pending.retry(reporter) and state == self._looked_at:
+            if not self._can_remove_now():
                 return []
-            found = find(tree, keep_all=True, pins=reporter.box.intake.pins)
-            if found.awaits_weights and any(phases[_top(path)] is not Phase.OVERDUE for path in news):
-                self.waiting, self.is_open, reported = "no weights have come yet", True, True
-            else:
-                reported = self._take(reporter, tree, found, news, phases, results)
-            news = {path for path in news if not self._is_seen(path)}
-            if not moving or self._folder is None:
-                results += self._offer(reporter, tree, news - _own_evidence(found))
-        except Exception as error:
-            reporter.notice(judge.failure_finding(error))
-            self._failed[whole], self.is_open = Setback(reporter.policy), True
-            return results
-        if not self.is_open:
-            self._report(reporter, found, news, reported=reported, calm=calm)
-        return results
-
-    def _take(
-        self,
-        reporter: Reporter,
-        tree: Tree,
-        found: Found,
-        news: set[str],
-        phases: dict[str, Phase],
-        results: list[Result],
-    ) -> bool:
-        """Hand in the candidates that are ready. True if any was."""
-        paths = {candidate: candidate.paths or news for candidate in found.candidates}
-        claimed = {_top(path) for own in paths.values() for path in own}
-        stranger = any(phase is Phase.CHANGING and name not in claimed for name, phase in phases.items())
-        ready: dict[bool, list[Candidate]] = {False: [], True: []}  # by whether it may still wait
-        open_ones, keys = [], {}
-        for candidate, own in paths.items():
-            stages = {phases.get(_top(path), Phase.OVERDUE) for path in own}
-            moving = not all(phase.is_still for phase in stages)
-            if not moving and all(_is_loose_evidence(path) for path in own & news):
-                continue
-            open_ones.append(candidate)
-            key = keys[candidate] = frozenset(self._marks[path] for path in own if path in self._marks)
-            patient = stages != {Phase.OVERDUE}
-            if moving or stranger or key in self._failed or not self._is_as_scanned(candidate):
-                continue
-            if patient and key not in self._unfinished and (path := arrivals.ends_in_zeros(tree, candidate)):
-                self._unfinished[key] = f"{path}: it ends in zeros, as a copy that is under way does"
-            if not patient or key not in self._unfinished:
-                ready[patient].append(candidate)
-        done = []
-        for patient, candidates in ready.items():
-            if not candidates:
-                continue
-            tops = {_top(candidate.origin) for candidate in candidates}
-            where = self._place.path / (self._folder or (tops.pop() if len(tops) == 1 else ""))
-            batch = found._replace(candidates=tuple(candidates))
-            outcome = reporter.take(
-                tree, Source("drop", filenames.unicode(str(where))), found=batch, patient=patient
-            )
-            results += outcome.results
-            for taken in outcome.taken:
-                key = keys[taken.candidate]
-                if taken.unfinished:
-                    first = taken.unfinished[0]
-                    self._unfinished[key] = ": ".join(filter(None, (first.file, first.message)))
-                elif any(result.verdict is Verdict.FAILED for result in taken.results):
-                    self._failed[key] = Setback.of(taken, reporter)
-                else:
-                    self._unfinished.pop(key, None)
-                    done.append(taken)
-        finished = {taken.candidate for taken in done}
-        open_ones = [candidate for candidate in open_ones if candidate not in finished]
-        self._conclude(done, {path for candidate in open_ones for path in paths[candidate]})
-        self.is_open |= bool(open_ones)
-        reasons = (self._unfinished.get(keys[c]) for c in open_ones if keys[c] not in self._failed)
-        self.waiting = next(filter(None, reasons), None)
-        return any(ready.values())
-
-    def _conclude(self, done: list[Taken], still_needed: Collection[str]) -> None:
-        for taken in done:
-            spent = clearing.removable(taken.candidate, taken.copies, taken.results, taken.safe)
-            self._spend(part for part in spent if part.path not in still_needed)
-
-    def _offer(self, reporter: Reporter, tree: Tree, news: set[str]) -> list[Result]:
-        """Evidence that no model here has used may be for one that is held."""
-        fresh = {path for path in news if self._marks[path] not in self._offered}
-        self._offered.update(self._marks[path] for path in fresh)
-        # With what came before it, because a list and its signature may land apart.
-        lying = news | set(filter(_is_loose_evidence, self._parts))
-        if not fresh or not (candidate := evidence.on_its_own(tree, lying)).paths & fresh:
+        elif self._folder and not own[self._folder].is_still:
+            self._looked_at, self._stuck = state, []
+            self.is_open, self.waiting = True, _who_writes(own)
             return []
-        results, safe = late_evidence.offer(reporter.box.intake, tree, candidate)
-        if results:
-            reporter.conclude(results)
-        if not self.is_open:
-            self._spend(clearing.removable(candidate, (), (), safe))
-        return results
+        view = View(self._place, self._memory, self._folder, own | self._beside(reporter, turn))
+        self._looked_at = None if view.overtaken else state
+        view.forget_absent()
+        judging = Judging(view, self._pending, reporter, turn)
+        try:
+            judging.run()
+        except BaseException:
+            self._looked_at = None
+            raise
+        self.is_open, self.waiting = judging.is_open, judging.waiting or _who_writes(own)
+        if turn.room == math.inf:
+            self._clear(view, reporter, judging, calm=turn.calm)
+        return judging.results
 
-    def _report(
-        self, reporter: Reporter, found: Found, news: set[str], *, reported: bool, calm: bool
-    ) -> None:
-        """Files that belong to no model are counted, and never named."""
-        left = [path for path in news if not self._is_seen(path) and (calm or not _is_loose_evidence(path))]
-        for path in left:
-            self._record(_top(path)).seen.add(self._marks[path])
-        files = [path for path in left if self._parts[path].entry.kind != "folder"]
-        files = [path for path in files if not any(map(filenames.LITTER.fullmatch, path.split("/")))]
-        notices = [item for item in found.notices if item.code != "no-model" or self._folder]
-        where = filenames.unicode(str(self._place.path / (self._folder or "")))
-        if (not reported and len(left) > 1) or files:
-            for item in () if reported else notices:
-                reporter.notice(item)
-        if files and not any(item.code == "trust-update" for item in notices):
-            message = f"{text.plural(len(files), 'file')} not kept with any model, and left as they are."
-            reporter.notice(finding("left-in-place", message, file=where))
+    def _phases(self, names: list[str], reporter: Reporter, turn: Turn) -> dict[str, Phase]:
+        phases = {name: self._place.entries[name].phase(reporter.policy.drop) for name in names}
+        if turn.patient:
+            return phases
+        return {name: Phase.OVERDUE if phase.is_still else phase for name, phase in phases.items()}
 
-    def _clear(self, reporter: Reporter, parts: list[Part], calm: bool) -> None:
-        spent = [part for part in parts if self._marks[part.path] in self._record(_top(part.path)).spent]
-        spent = [p for p in spent if calm or "/" in p.path or not arrivals.is_for_all(p.path)]
-        self._memory.save()
-        if not self.is_open:
-            emptied = {_top(part.path) for part in spent}
-            folders = (p for p in parts if p.entry.kind == "folder" and ".git" not in p.path.split("/"))
-            spent += [part for part in folders if _top(part.path) in emptied]
-        if errors := clearing.remove(self._place.tree(), spent):
-            self._stuck = spent
-            if self._spent_anew:
+    def _beside(self, reporter: Reporter, turn: Turn) -> dict[str, Phase]:
+        """The loose evidence that a folder may use. Any that is still coming is tried on it later."""
+        phases = self._phases(self._place.evidence if self._folder else [], reporter, turn)
+        return {name: phase for name, phase in phases.items() if phase.is_still}
+
+    def _can_remove_now(self) -> bool:
+        """Whether a folder that we could not empty has been opened to us since."""
+        return any(self._place.may_remove(part) for part in self._stuck[:1])
+
+    def _clear(self, view: View, reporter: Reporter, judging: Judging, *, calm: bool) -> None:
+        claims = {
+            path: claim
+            for path, mark in view.marks.items()
+            if top(path) in view.own and (claim := view.record(path).claims.get(mark))
+        }
+        phases: dict[str, set[Phase]] = {}
+        for path, claim in claims.items():
+            phases.setdefault(claim.model, set()).add(view.phases[top(path)])
+        wanted = judging.needed | self._wanted_loose(view, set(map(top, claims)), calm=calm)
+        for path in wanted & claims.keys():
+            if not kinship.is_for_all(path):  # the rest of its model stays with it
+                phases[claims[path].model].add(Phase.CHANGING)
+        due = [
+            path
+            for path, claim in claims.items()
+            if machine.may_go(claim, phases[claim.model], is_wanted=path in wanted)
+            and not (self.is_open and view.parts[path].entry.kind == "folder")
+        ]
+        staying = {top(path) for path in claims.keys() - set(due) if view.parts[path].entry.kind != "folder"}
+        self.lingers = bool(staying) or len(due) < len(claims)
+        if staying and judging.results:
+            patience = text.duration(reporter.policy.drop.patience)
+            message = f"The files stay in {view.where} until nothing has changed for {patience}"
+            reporter.log.info(message, kind="originals")
+        self._remove(view, reporter, due)
+        for name in view.own - view.moving - staying - set(map(top, judging.needed)):
+            if view.phases[name] is Phase.OVERDUE and view.record(name).grows_since is not None:
+                view.record(name).grows_since, self._memory.is_stale = None, True
+
+    def _wanted_loose(self, view: View, claimed: set[str], *, calm: bool) -> set[str]:
+        """The loose files that a copy which is under way may turn out to need."""
+        if self._folder:
+            return set()
+        for_all = set() if calm and not self.is_open else set(filter(kinship.is_for_all, claimed))
+        return for_all | kinship.kin(claimed, view.moving)
+
+    def _remove(self, view: View, reporter: Reporter, paths: list[str]) -> None:
+        """The last checks come as late as they can, because an intake may have taken hours."""
+        was_stuck, self._stuck = bool(self._stuck), []
+        if not paths:
+            return
+        if any(view.parts[path].entry.kind != "folder" for path in paths):
+            self._memory.save()
+        ledger, tree = reporter.store.ledger, self._place.tree()
+        purged = {p for p in paths if not clearing.is_kept(ledger, view.record(p).claims[view.marks[p]])}
+        for path in purged:
+            del view.record(path).claims[view.marks[path]]
+            self._memory.is_stale = True
+        names = set(map(top, paths))
+        now = self._place.contents({name: view.stamps[name] for name in names})
+        written = [name for name, parts in now.items() if arrivals.has_writer(tree, parts)]
+        if written or len(now) < len(names):
+            for name in written:
+                self._place.reopened(name)
+            self._looked_at, self.is_open = None, True
+        else:
+            parts = [view.parts[path] for path in paths if path not in purged]
+            if errors := clearing.remove(tree, parts):
+                self._stuck = [p for p in parts if p.entry.kind != "folder" and not self._place.may_remove(p)]
+            if errors and not was_stuck:
                 message = f"{text.plural(len(errors), 'file')} could not be removed: {errors[0].strerror}."
-                where = filenames.unicode(str(self._place.path / (self._folder or "")))
-                reporter.notice(finding("left-in-place", message, file=where))
-        self._spent_anew = False
-
-    def _is_as_scanned(self, candidate: Candidate) -> bool:
-        return all(self._marks.get(part.path) == mark(part) for part in candidate.parts)
-
-    def _spend(self, parts: Iterable[Part]) -> None:
-        for part in parts:
-            handled = self._record(_top(part.path))
-            handled.seen.add(mark(part))
-            handled.spent.add(mark(part))
-            self._spent_anew = True
-
-    def _is_seen(self, path: str) -> bool:
-        return self._marks[path] in self._record(_top(path)).seen
-
-    def _record(self, name: str) -> Handled:
-        return self._handled.setdefault(arrivals.key(name), Handled())
+                reporter.notice(finding("left-in-place", message, file=view.where))
+        if count := sum(view.parts[path].entry.kind == "file" for path in purged):
+            message = f"The box no longer has a copy of {text.plural(count, 'file')}, so none was removed."
+            reporter.notice(finding("left-in-place", message, file=view.where))
 
 
-def _top(path: str) -> str:
-    return path.partition("/")[0]
-
-
-def _is_loose_evidence(path: str) -> bool:
-    return "/" not in path and filenames.is_evidence(path)
-
-
-def _own_evidence(found: Found) -> set[str]:
-    """What lies in a model's own folder is meant for that model, whatever has become of it."""
-    return {path for candidate in found.candidates for path in candidate.paths if "/" in path}
+def _who_writes(phases: dict[str, Phase]) -> str | None:
+    """A loose file is named only if it is weights, because another's name may be a secret."""
+    written = [kinship.final_name(name) for name, phase in phases.items() if phase is Phase.WRITING]
+    if not written:
+        return None
+    name = next(filter(filenames.weights_name, written), "a file")
+    return f"a program still has {filenames.unicode(name)} open for writing"

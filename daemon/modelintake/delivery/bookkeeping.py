@@ -1,0 +1,50 @@
+"""The only dropped files that may be deleted without being kept: what a system or a downloader wrote for
+its own use. Anyone can give a file such a name, so its first bytes must agree.
+"""
+
+import re
+
+from modelintake.core import limits
+from modelintake.delivery.listing import Part
+from modelintake.source.tree import Tree
+from modelintake.system.files import decode
+
+_HEAD_BYTES = 512
+_JSON = rb"\s*\{"
+# By the end of the path, what such a file starts with.
+_KINDS = {
+    r"\._[^/]*": rb"\x00\x05\x16\x07",  # AppleDouble
+    r"\.DS_Store": rb"\x00\x00\x00\x01Bud1",
+    r"\.fseventsd/fseventsd-uuid": rb"[0-9A-F-]{36}\s*$",
+    r"\.fseventsd/[0-9a-f]{16}": rb"\x1f\x8b",
+    r"Thumbs\.db": rb"\xd0\xcf\x11\xe0",
+    r"desktop\.ini": rb"\s*\[(?:\.ShellClassInfo|ViewState|LocalizedFileNames)\]",
+    r"[^/]*[:\uf03a]Zone\.Identifier": rb"\[ZoneTransfer\]",
+    r"System Volume Information/IndexerVolumeGuid": rb"\{\x00",
+    r"System Volume Information/WPSettings\.dat": rb"\x0c\x00\x00\x00",
+    r"\.cache/huggingface/\.gitignore": rb"\*\s*$",
+    r"\.cache/huggingface/CACHEDIR\.TAG": rb"Signature: 8a477f59",
+    r"\.cache/huggingface/download/.+\.metadata": rb"[0-9a-f]{40}\s",
+    r"trees/[0-9a-f]{40}\.json": _JSON,
+    r"refs/.+": rb"[0-9a-f]{40}\s*$",
+    r"manifests/.+": rb'(?s)\s*\{.*"(?:schemaVersion|mediaType)"',  # Ollama's
+    r"blobs/sha256[^/][0-9a-f]{64}": _JSON,  # the config that a manifest names
+}
+_PATTERNS = [
+    (re.compile(rf"(?:^|/){path}$", re.IGNORECASE), re.compile(start)) for path, start in _KINDS.items()
+]
+
+
+def is_bookkeeping(tree: Tree, part: Part) -> bool:
+    """Whether no byte of anybody's is lost with it. A link or an empty file holds none."""
+    if part.entry.kind != "file" or not part.entry.size:
+        return part.entry.kind in ("file", "link")
+    starts = [start for path, start in _PATTERNS if path.search(part.path)]
+    if not starts or part.entry.size > limits.BOOKKEEPING_BYTES:
+        return False
+    try:
+        with open(tree.open(part.path), "rb") as file:
+            head = file.read(_HEAD_BYTES)
+    except OSError:
+        return False
+    return any(start.match(form) for start in starts for form in (head, decode(head).encode()))
