@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import time
 
@@ -25,8 +26,17 @@ def patient(box):
 
 def outcome(box, count=1):
     """The verdicts, once there are this many and the folder is empty."""
-    wait_for(lambda: len(box.events("verdict")) >= count and not any(box.drop.iterdir()), 40)
+    wait_for(lambda: len(box.events("verdict")) >= count, 40)
+    wait_for(lambda: not any(box.drop.iterdir()), 40)
     return [event["verdict"] for event in box.events("verdict")]
+
+
+def outcome_in_time(box):
+    """The same, for a box that is patient until it has given its verdict."""
+    wait_for(lambda: box.events("verdict"), 40)
+    box.policy(drop={"settle": "0.3s", "patience": "0.5s"})
+    box.daemons[-1].send_signal(signal.SIGHUP)
+    return outcome(box)
 
 
 def waits(box):
@@ -36,7 +46,7 @@ def waits(box):
 
 def test_cp(patient, tmp_path):
     subprocess.run(["cp", "-r", sticks.local_dir(tmp_path / "tiny"), patient.drop], check=True)
-    assert outcome(patient) == ["accepted"] and patient.one("list")["evidence"] == "checksum"
+    assert outcome_in_time(patient) == ["accepted"] and patient.one("list")["evidence"] == "checksum"
 
 
 def test_the_config_long_before_the_weights(patient, tmp_path):
@@ -44,13 +54,13 @@ def test_the_config_long_before_the_weights(patient, tmp_path):
     shutil.copytree(source, patient.drop / "tiny", ignore=shutil.ignore_patterns("*.safetensors"))
     waits(patient)
     shutil.copy(source / "model.safetensors", patient.drop / "tiny")
-    assert outcome(patient) == ["accepted"]
+    assert outcome_in_time(patient) == ["accepted"]
 
 
 def test_a_slow_rsync(patient, tmp_path):
     source = tiny.safetensors(tmp_path / "tiny", tensors=BULK)
     subprocess.run([program("rsync"), "-r", "--bwlimit=500", source, patient.drop], check=True)
-    assert outcome(patient) == ["accepted"]
+    assert outcome_in_time(patient) == ["accepted"]
 
 
 def test_an_interrupted_rsync_that_is_resumed(patient, tmp_path):
@@ -67,7 +77,7 @@ def test_an_interrupted_rsync_that_is_resumed(patient, tmp_path):
     wait_for((patient.drop / "tiny/model.safetensors").exists)
     waits(patient)
     subprocess.run(command, check=True)
-    assert outcome(patient) == ["accepted"]
+    assert outcome_in_time(patient) == ["accepted"]
 
 
 def test_a_copy_into_a_file_of_full_length(patient, tmp_path):
@@ -76,7 +86,7 @@ def test_a_copy_into_a_file_of_full_length(patient, tmp_path):
     waits(patient)
     with target.open("r+b") as file:
         file.write(data)
-    assert outcome(patient) == ["accepted"]
+    assert outcome_in_time(patient) == ["accepted"]
 
 
 def test_patience_runs_out(box):
@@ -120,7 +130,7 @@ def test_a_late_signature_vouches_for_its_own_model_alone(box, tmp_path, signer)
 def test_what_is_not_the_models_stays_and_is_reported_once(box):
     model = tiny.safetensors(box.drop / "tiny")
     kept = [tiny.write(model / name, "PERSONAL") for name in ("PERSONAL.docx", ".git/HEAD")]
-    tiny.write(model / ".DS_Store", "litter")
+    tiny.write(model / ".DS_Store", b"\0\0\0\1Bud1")
     broken.pickle(model / "pytorch_model.bin")
     done = box.run("run", "--once", expect=0)
     assert sorted(path for path in box.drop.rglob("*") if path.is_file()) == sorted(kept)

@@ -39,7 +39,7 @@ class Appliance(Machine):
 
     def policy(self, **keys):
         """Put a policy in force. Unless told otherwise it needs a checksum and no trial."""
-        quick = {"require": "checksum", "trial": {"mode": "off"}, "drop": {"settle": "2s"}}
+        quick = {"require": "checksum", "trial": {"mode": "off"}, "drop": {"settle": "2s", "patience": "20s"}}
         if (policy := json.dumps({"version": 1, **quick, **keys})) != self.run(f"cat {POLICY}").stdout:
             self.write(POLICY, policy)
             self.run("systemctl reload modelintake")

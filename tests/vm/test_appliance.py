@@ -270,7 +270,9 @@ def test_a_member_drops_a_model(appliance, members, content, umask):
 
 def test_a_second_drop_folder(appliance, members, content):
     appliance.run_as("admin", rig.manual("Add a drop folder"))
-    appliance.write(POLICY, json.dumps({"version": 1, "drop": {"folders": ["/srv/inbox"]}}))
+    appliance.write(
+        POLICY, json.dumps({"version": 1, "drop": {"folders": ["/srv/inbox"], "patience": "20s"}})
+    )
     appliance.run("systemctl reload modelintake", expect=1)
     assert "ReadWritePaths=/srv/inbox" in appliance.run("systemctl status -l modelintake").stdout
     appliance.run("systemctl restart modelintake")

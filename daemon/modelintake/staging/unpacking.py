@@ -96,9 +96,7 @@ def stage_archive(tree: Tree, candidate: Candidate, folder: Path, options: CopyO
     for number, model in enumerate(found.candidates):
         if inner.has_unread:
             message = "This file holds more than one archive, or other data too. Only one archive was read."
-            fix = (
-                "Bring each archive as a file of its own. `tar --ignore-zeros -xf` unpacks joined tar files."
-            )
+            fix = "Bring each archive on its own. `tar --ignore-zeros -xf` unpacks joined tar files."
             model.findings.append(finding("set-aside", message, file=archive.path, fix=fix))
         copy = copy_candidate(inner, model, folder / str(number), options, inner.files)
         yield _placed(copy, outer, archive)._replace(archive_holds=holds)

@@ -1,6 +1,5 @@
 """An intake that failed is tried again once its cause may be gone, and not before."""
 
-import shutil
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -28,7 +27,7 @@ class Setback(NamedTuple):
             return cls(reporter.policy, awaits_repair=not (again and _is_ready(reporter)))
         if "no-space" not in codes:
             return cls(reporter.policy)
-        free = shutil.disk_usage(reporter.root.staging).free
+        free = reporter.store.free_space()
         needed = size + reporter.policy.min_free_space
         more = needed if free < needed else free + max(size, limits.GIB)
         return cls(reporter.policy, reporter.store.ledger.area_size(QUARANTINE), more)
@@ -37,7 +36,7 @@ class Setback(NamedTuple):
         return (
             reporter.policy != self.policy
             or (self.awaits_repair and _is_ready(reporter))
-            or shutil.disk_usage(reporter.root.staging).free >= self.room_needed
+            or reporter.store.free_space() >= self.room_needed
             or (self.quarantined > 0 and reporter.store.ledger.area_size(QUARANTINE) < self.quarantined)
         )
 
