@@ -65,7 +65,7 @@ def test_smollm_is_held_approved_signed_and_served(box, tmp_path, signer, ollama
     with servers.LlamaServer(tmp_path / "router", box.state / "runtimes/llama") as router:
         runtimes = [{"kind": "ollama", "url": ollama.url}, {"kind": "llama-server", "url": router.url}]
         runtimes += [{"kind": "hub-cache"}, {"kind": "llama-cpp-python"}]
-        box.policy(require="pinned", trial=TRIAL, runtimes=runtimes, drop={"settle": "1s"})
+        box.policy(require="pinned", trial=TRIAL, runtimes=runtimes, drop={"settle": "1s", "patience": "5s"})
         box.start()
         held = dropped(box, source)
         assert (held["evidence"], codes(held, "hold"), held["trial"]) == ("checksum", {"unverified"}, None)
@@ -87,7 +87,7 @@ def test_smollm_is_held_approved_signed_and_served(box, tmp_path, signer, ollama
         assert not ollama.models() and not router.models()
         assert not [path for path in (box.state / "runtimes").rglob("*") if "smol" in path.name.lower()]
 
-    box.policy(require="signed", drop={"settle": "1s"})
+    box.policy(require="signed", drop={"settle": "1s", "patience": "5s"})
     box.run("reload", expect=0)
     package = signer.pack(source, tmp_path / "package", "--name", "acme/smol")
     assert codes(dropped(box, package), "hold") == {"withdrawn"}
@@ -99,7 +99,7 @@ def test_smollm_is_held_approved_signed_and_served(box, tmp_path, signer, ollama
 def test_smollm_signed_and_dropped_needs_no_approval(box, tmp_path, signer, form):
     source = real.download(real.SMOLLM) if form == "safetensors" else real.smollm_gguf()
     package = signer.pack(source, tmp_path / "package", "--name", "acme/smol")
-    box.policy(require="signed", trial=TRIAL, drop={"settle": "1s"})
+    box.policy(require="signed", trial=TRIAL, drop={"settle": "1s", "patience": "5s"})
     box.start()
     result = dropped(box, package)
     assert (result["verdict"], result["evidence"], result["approval"]) == ("accepted", "signed", None)

@@ -76,26 +76,28 @@ class DropEntry:
         return any(self._place.may_remove(part) for part in self._stuck[:1])
 
     def _clear(self, view: View, reporter: Reporter, judging: Judging, *, calm: bool) -> None:
-        claims = {
-            path: claim
+        receipts = {
+            path: receipt
             for path, mark in view.marks.items()
-            if top(path) in view.own and (claim := view.record(path).claims.get(mark))
+            if top(path) in view.own and (receipt := view.record(path).receipts.get(mark))
         }
         phases: dict[str, set[Phase]] = {}
-        for path, claim in claims.items():
-            phases.setdefault(claim.model, set()).add(view.phases[top(path)])
-        wanted = judging.needed | self._wanted_loose(view, set(map(top, claims)), calm=calm)
-        for path in wanted & claims.keys():
+        for path, receipt in receipts.items():
+            phases.setdefault(receipt.model, set()).add(view.phases[top(path)])
+        wanted = judging.needed | self._wanted_loose(view, set(map(top, receipts)), calm=calm)
+        for path in wanted & receipts.keys():
             if not kinship.is_for_all(path):  # the rest of its model stays with it
-                phases[claims[path].model].add(Phase.CHANGING)
+                phases[receipts[path].model].add(Phase.CHANGING)
         due = [
             path
-            for path, claim in claims.items()
-            if machine.may_go(claim, phases[claim.model], is_wanted=path in wanted)
+            for path, receipt in receipts.items()
+            if machine.may_go(receipt, phases[receipt.model], is_wanted=path in wanted)
             and not (self.is_open and view.parts[path].entry.kind == "folder")
         ]
-        staying = {top(path) for path in claims.keys() - set(due) if view.parts[path].entry.kind != "folder"}
-        self.lingers = bool(staying) or len(due) < len(claims)
+        staying = {
+            top(path) for path in receipts.keys() - set(due) if view.parts[path].entry.kind != "folder"
+        }
+        self.lingers = bool(staying) or len(due) < len(receipts)
         if staying and judging.results:
             patience = text.duration(reporter.policy.drop.patience)
             message = f"The files stay in {view.where} until nothing has changed for {patience}"
@@ -105,12 +107,12 @@ class DropEntry:
             if view.phases[name] is Phase.OVERDUE and view.record(name).grows_since is not None:
                 view.record(name).grows_since, self._memory.is_stale = None, True
 
-    def _wanted_loose(self, view: View, claimed: set[str], *, calm: bool) -> set[str]:
+    def _wanted_loose(self, view: View, judged: set[str], *, calm: bool) -> set[str]:
         """The loose files that a copy which is under way may turn out to need."""
         if self._folder:
             return set()
-        for_all = set() if calm and not self.is_open else set(filter(kinship.is_for_all, claimed))
-        return for_all | kinship.kin(claimed, view.moving)
+        for_all = set() if calm and not self.is_open else set(filter(kinship.is_for_all, judged))
+        return for_all | kinship.kin(judged, view.moving)
 
     def _remove(self, view: View, reporter: Reporter, paths: list[str]) -> None:
         """The last checks come as late as they can, because an intake may have taken hours."""
@@ -120,9 +122,9 @@ class DropEntry:
         if any(view.parts[path].entry.kind != "folder" for path in paths):
             self._memory.save()
         ledger, tree = reporter.store.ledger, self._place.tree()
-        purged = {p for p in paths if not clearing.is_kept(ledger, view.record(p).claims[view.marks[p]])}
+        purged = {p for p in paths if not clearing.is_kept(ledger, view.record(p).receipts[view.marks[p]])}
         for path in purged:
-            del view.record(path).claims[view.marks[path]]
+            del view.record(path).receipts[view.marks[path]]
             self._memory.is_stale = True
         names = set(map(top, paths))
         now = self._place.contents({name: view.stamps[name] for name in names})

@@ -18,7 +18,7 @@ from modelintake.delivery.find import Found
 from modelintake.intake import Growth, Taken
 from modelintake.service.drop import clearing, kinship, machine, signs
 from modelintake.service.drop.arrivals import key, mark, top
-from modelintake.service.drop.machine import Claim
+from modelintake.service.drop.machine import Receipt
 from modelintake.service.drop.setback import Setback
 from modelintake.service.drop.view import View
 from modelintake.service.reporter import Reporter
@@ -113,7 +113,7 @@ class Judging:
         view = self._view
         new = set(map(top, self._news))
         vouching = {name for name in view.contents if filenames.is_evidence(name)}
-        judged = {name for name in view.own - view.moving - new if view.record(name).claims}
+        judged = {name for name in view.own - view.moving - new if view.record(name).receipts}
         coming = kinship.kin(view.moving, new | judged)
         tree, found = self._search(new | vouching | judged | coming)
         if (judged or coming) and not any(c.paths & self._news - vouching for c in found.candidates):
@@ -196,7 +196,7 @@ class Judging:
                 self._leave(self._paths(candidate))
             else:
                 self._pending.judged.add(marks)
-                self._claim(tree, taken)
+                self._issue_receipts(tree, taken)
         view.memory.save()
 
     def _note_growth(self, candidates: Collection[Candidate]) -> dict[Candidate, Growth]:
@@ -213,18 +213,18 @@ class Judging:
         view.memory.save()
         return grown
 
-    def _claim(self, tree: Tree, taken: Taken) -> None:
+    def _issue_receipts(self, tree: Tree, taken: Taken) -> None:
         """Note which files a verdict is about, and which of them the box can give back."""
         view, candidate = self._view, taken.candidate
         model, home = key(candidate.origin), f"{candidate.folder.path}/"
         parts = [(part, needs) for part, needs in clearing.removable(tree, taken) if view.is_as_scanned(part)]
         for part, needs in parts:
-            view.record(part.path).claims[mark(part)] = Claim(model, needs, taken.whole)
+            view.record(part.path).receipts[mark(part)] = Receipt(model, needs, taken.whole)
         for name in {top(part.path) for part, _ in parts}:
             for part in view.contents[name]:
                 if part.entry.kind == "folder" and ".git" not in part.path.split("/"):
                     whole = taken.whole and f"{part.path}/".startswith(home)
-                    view.record(name).claims[mark(part)] = Claim(model, (), whole)
+                    view.record(name).receipts[mark(part)] = Receipt(model, (), whole)
         view.note_seen(part.path for part, _ in parts)
 
     def _offer(self, tree: Tree, news: set[str]) -> None:
@@ -242,7 +242,7 @@ class Judging:
         if results:
             self.results += results
             self._reporter.conclude(results)
-        self._claim(tree, Taken(candidate, safe=safe))
+        self._issue_receipts(tree, Taken(candidate, safe=safe))
 
     def _report(self, tree: Tree, found: Found, *, said: bool) -> None:
         """Files that belong to no model are counted, and never named. `said`: its notices were given."""

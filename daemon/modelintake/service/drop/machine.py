@@ -56,7 +56,7 @@ def observe(
     else:
         new = old._replace(seen=now)
     if new.writer:  # closing a file counts as a change, because the writer's next file may follow
-        return new if has_writer() else new._replace(changed=now, writer=None)
+        return new if has_writer() else Arrival(stamp, now, now, now)
     if new.writer is None and now - new.changed >= rules.settle:
         return new._replace(writer=has_writer())
     return new
@@ -73,7 +73,7 @@ def is_overdue(phases: Iterable[Phase]) -> bool:
     return all(phase is Phase.OVERDUE for phase in phases)
 
 
-class Claim(Struct, frozen=True, array_like=True):
+class Receipt(Struct, frozen=True, array_like=True):
     """What a verdict says of one dropped file."""
 
     model: str  # stands for the model whose files go together
@@ -81,10 +81,10 @@ class Claim(Struct, frozen=True, array_like=True):
     whole: bool  # a signature shows that all of the model has come, and every byte of it
 
 
-def may_go(claim: Claim, phases: Collection[Phase], *, is_wanted: bool) -> bool:
+def may_go(receipt: Receipt, phases: Collection[Phase], *, is_wanted: bool) -> bool:
     """Whether the time has come for a file. `phases` are those of the entries that its model is made of.
 
     It `is_wanted` if a model that has no verdict yet may need it. The caller still checks that the box has
-    what the claim needs, that nothing has changed and that nobody is writing.
+    what the receipt needs, that nothing has changed and that nobody is writing.
     """
-    return not is_wanted and not waits_for_more(phases, looks_unfinished=not claim.whole)
+    return not is_wanted and not waits_for_more(phases, looks_unfinished=not receipt.whole)

@@ -33,9 +33,11 @@ class View:
     def forget_absent(self) -> None:
         present = set(self.marks.values())
         for record in map(self.record, self.contents):
-            if not (record.seen <= present and record.claims.keys() <= present):
+            if not (record.seen <= present and record.receipts.keys() <= present):
                 record.seen &= present
-                record.claims = {mark: claim for mark, claim in record.claims.items() if mark in present}
+                record.receipts = {
+                    mark: receipt for mark, receipt in record.receipts.items() if mark in present
+                }
                 self.memory.is_stale = True
 
     def news(self) -> set[str]:
