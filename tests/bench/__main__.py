@@ -15,7 +15,7 @@ PARTS = [
         copying.page_cache,
     ),
     *(reading.headers, reading.finding, reading.limits, reading.scaling),
-    *(growing.registering, growing.export, growing.tokenizer),
+    *(growing.registering, growing.export, growing.tokenizer, growing.leftovers),
     *(resting.commands, resting.idle, trial.trial),
 ]
 BY_NAME = {part.__name__: part for part in PARTS}

@@ -1,12 +1,18 @@
-"""Costs that must follow the job: many models to register, a long ledger, a large tokenizer."""
+"""Costs that must follow the job: many models to register, a long ledger, a large tokenizer, leftovers."""
 
 import json
+import os
 import time
+from contextlib import redirect_stderr
 from functools import partial
 
 from msgspec.structs import replace
 
 from fixtures import tiny
+from modelintake.service.drop.watcher import DropWatcher
+from modelintake.service.logs import open_log
+from modelintake.service.reporter import Reporter
+from modelintake.system.root import Root
 from tests.bench.measure import Cost, compare, in_turns, report, timed
 from tests.bench.resting import box_with
 from tests.runtimes.depot import Depot
@@ -62,3 +68,29 @@ def tokenizer(top):
         cost = timed(COMMAND, "--root", box.root, "import", folder)
         detail = f"{cost.megabytes:.0f} MB for {size:.0f} MB, {cost.seconds:.1f} s"
         report(f"MB above a tokenizer.json's size, {what}", cost.megabytes - size, most=100, detail=detail)
+
+
+def _pass_over(box):
+    """CPU seconds of one pass over the drop folder, without the start of the process."""
+    reporter = Reporter(Root.at(box.root), open_log("json"))
+    with reporter.box, open(os.devnull, "w") as nowhere, redirect_stderr(nowhere):
+        began = time.process_time()
+        assert DropWatcher().drain(reporter) == []
+        return Cost(time.process_time() - began, 0)
+
+
+def _first_sight(box):
+    (box.state / "private/dropped.json").unlink(missing_ok=True)
+    return _pass_over(box)
+
+
+def leftovers(top):
+    boxes = []
+    for count in (5_000, 500):
+        boxes.append(box := Box(top / f"root-{count}"))
+        box.policy(drop={"settle": "0s"})
+        for number in range(count):
+            tiny.write(box.drop / f"folder-{number}/letter.docx", "no model")
+    for what, run in ("first seen", _first_sight), ("after a restart", _pass_over):
+        costs = in_turns(*(partial(run, box) for box in boxes), rounds=3)
+        compare(f"ten times 500 left-over folders, {what}", *costs, most=12)
