@@ -34,9 +34,9 @@ architectures: {allow: [], deny: []}   # such as {allow: [llama, "qwen*"]}
 # The SHA-256 of chat templates that were refused as `unsafe-template` and that you have read and accept.
 allowed_templates: []
 
-# What each signer may do. A signer that is not listed may sign any name, and no trust update.
+# What each signer may do. A signer that is not listed may sign any name, and no trust update or policy.
 signers: {}
-#  it-team: {names: ["acme/*"], trust_updates: true}
+#  it-team: {names: ["acme/*"], trust_updates: true, policy_updates: true}
 
 # With `serials`, no other stick is even mounted. Takes its own `require` too.
 usb: {enabled: true, serials: []}

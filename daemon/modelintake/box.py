@@ -332,7 +332,9 @@ class Box:
         from modelintake.signatures import bundle
 
         def render(box: Box) -> Iterator[bytes]:
-            box._caught_up().record("export")
+            store = box._caught_up()
+            box._in_force()  # so that the export has an edit that no command has acted on yet
+            store.record("export")
             return export.render(snapshot.take(box.store.ledger))
 
         key = keypair.box_key(self.root)

@@ -56,7 +56,7 @@ def as_csv(links: Iterable[Link]) -> Iterator[bytes]:
         row = {**_row(link.event), "hash": link.hash}
         table.seek(0)
         table.truncate()
-        writer.writerow({column: _cell(value) for column, value in row.items()})
+        writer.writerow({column: cell(value) for column, value in row.items()})
         yield table.getvalue().encode()
 
 
@@ -81,7 +81,7 @@ def _row(event: Event) -> dict[str, object]:
     return row
 
 
-def _cell(value: object) -> str:
+def cell(value: object) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe."""
     text = "" if value is None else printable(str(value))
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

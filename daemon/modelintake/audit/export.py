@@ -35,12 +35,12 @@ class ExportCheck(Struct):
 
 def render(snapshot: Snapshot) -> Iterator[bytes]:
     """The files of `RENDERED` in pieces, with an empty piece after each file."""
-    links = snapshot.events.links
-    if (broken := first_break(links())) is not None:
+    chain = snapshot.events.links
+    if (broken := first_break(chain())) is not None:
         raise Declined(
             f"The ledger's chain breaks at event {broken}, so it is not signed. Run `modelintake verify`."
         )
-    ledgers = events.as_json_lines(links()), events.as_csv(links())
+    ledgers = events.as_json_lines(chain()), events.as_csv(chain())
     for file in (*ledgers, [bom.as_cyclonedx(snapshot)], report.as_html(snapshot)):
         gathered = bytearray()
         for piece in file:
@@ -102,16 +102,16 @@ def check(folder: Path, keys: list[TrustedKey], heads: list[str]) -> ExportCheck
     if problems:
         return ExportCheck(signer.fingerprint, 0, "", problems)
     count, last, unmet = 0, "", set(heads)
-    for link in _links(folder):
+    for link in links(folder):
         count, last = count + 1, link.head
         unmet.discard(last)
-    if (broken := first_break(_links(folder))) is not None:
+    if (broken := first_break(links(folder))) is not None:
         problems.append(f"The ledger's chain breaks at event {broken}.")
     for head in sorted(unmet):
         problems.append(f"The ledger never had the head {head}, so it was rewritten or shortened.")
     return ExportCheck(signer.fingerprint, count, last, problems)
 
 
-def _links(folder: Path) -> Iterator[Link]:
+def links(folder: Path) -> Iterator[Link]:
     with (folder / LEDGER).open("rb") as file:
         yield from events.from_json_lines(iter(partial(file.readline, limits.REPORT_BYTES), b""))

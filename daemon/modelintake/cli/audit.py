@@ -66,3 +66,46 @@ def verify(folder: Path, key: Path | None, heads: list[str], as_json: bool) -> N
         if key is None:
             say("Warning: that key came with the export, so it does not prove which box made it. Use --key.")
     sys.exit(1 if checked.problems else 0)
+
+
+@command.command()
+@click.argument(
+    "folders",
+    metavar="DIR...",
+    nargs=-1,
+    required=True,
+    type=click.Path(path_type=Path, exists=True, file_okay=False),
+)
+@click.argument("out", type=click.Path(path_type=Path))
+@click.option(
+    "--key",
+    "key_files",
+    metavar="FILE",
+    multiple=True,
+    type=click.Path(path_type=Path, exists=True, dir_okay=False),
+    help="A box's audit.pub, which you got by another way. Give one for each box.",
+)
+@json_option
+def combine(folders: tuple[Path, ...], out: Path, key_files: tuple[Path, ...], as_json: bool) -> None:
+    """Verify several boxes' exports, and write one page and one CSV into the new folder OUT.
+
+    Each box goes by the name of its export's folder. The exit code is 1 if one needs attention.
+    """
+    from modelintake.audit import inventory, inventory_files
+    from modelintake.packing import target
+
+    target.require_empty(out)
+    found = inventory.combine(folders, [key for file in key_files for key in read_key_file("box", file)])
+    files = inventory_files.render(found)
+    with target.writing(out) as writer:
+        for name, data in files.items():
+            writer.write(name, [data])
+    if as_json:
+        emit(path=str(out), files=list(files), **structs.asdict(found))
+        sys.exit(1 if found.concerns else 0)
+    for concern in found.concerns:
+        say(f"{concern.box}: {concern.message}")
+    say(f"Wrote {' and '.join(files)} to {out}, from {text.plural(len(found.boxes), 'whole export')}.")
+    if not found.key_given:
+        say("Warning: each key came with its export, so it does not prove which box made it. Use --key.")
+    sys.exit(1 if found.concerns else 0)

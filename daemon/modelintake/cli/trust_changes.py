@@ -37,12 +37,12 @@ def report(
     **more: object,
 ) -> NoReturn:
     """A command that `withdraws` exits 1 for as long as a runtime may serve a model that it should not."""
-    notes = [*outcome.notes, *notes]
+    notes = [*outcome.notes, *notes, *filter(None, [outcome.refusal])]
     lingering = outcome.lingering if withdraws or outcome.withdrawn else ()
     if as_json:
         results = [done.result for done in outcome.withdrawn]
         emit(changes=outcome.changes, results=results, notes=notes, lingering=lingering, **more)
-        sys.exit(1 if lingering else 0)
+        sys.exit(1 if lingering or outcome.refusal else 0)
     lines = list(outcome.changes or (() if dry_run else unchanged.split("\n")))
     for done in outcome.withdrawn:
         what = f"{'the previous version of ' * done.previous}{done.result.name} (intake {done.result.id})"
@@ -52,4 +52,4 @@ def report(
     for line in (*lines, *notes, *["That was a dry run. Nothing was changed."] * dry_run):
         say(line)
     print_lingering(lingering)
-    sys.exit(1 if lingering else 0)
+    sys.exit(1 if lingering or outcome.refusal else 0)

@@ -11,10 +11,12 @@ from modelintake.cli.common import emit, json_option, reason_option
 from modelintake.cli.display import say
 from modelintake.cli.signing import key_option, out_argument, serial_option, signing_key
 from modelintake.cli.trust_changes import dry_run_option, report
+from modelintake.core import limits
 from modelintake.core.errors import UsageError
 from modelintake.core.evidence import KeyState, TrustedKey
 from modelintake.packing import target
 from modelintake.packing.seal import seal_update
+from modelintake.system.files import decode, read_bounded
 from modelintake.system.root import Root
 from modelintake.trust import edits, updates
 from modelintake.trust.keys import read_key_file
@@ -38,6 +40,12 @@ _WHICH = "NAME|FINGERPRINT|FILE"
     type=click.Path(path_type=Path, exists=True),
     help="The update before this one, so that a box that missed it says so.",
 )
+@click.option(
+    "--policy",
+    metavar="FILE",
+    type=click.Path(path_type=Path, exists=True, dir_okay=False),
+    help="A policy for each box that gives this signer `policy_updates: true`.",
+)
 @json_option
 def pack(
     out: Path,
@@ -49,15 +57,19 @@ def pack(
     pin: tuple[str, ...],
     deny: tuple[str, ...],
     after: Path | None,
+    policy: Path | None,
     as_json: bool,
 ) -> None:
     """Make the folder OUT a signed trust update.
 
     Each option may be repeated. A box takes the update only from a signer with `trust_updates: true`.
     """
-    if not (add or retire or revoke or pin or deny):
-        raise UsageError("The update would change nothing. Give --add, --retire, --revoke, --pin or --deny.")
+    if not (add or retire or revoke or pin or deny or policy):
+        raise UsageError(
+            "The update would change nothing. Give --add, --retire, --revoke, --pin, --deny or --policy."
+        )
     target.require_empty(out)
+    carried = _policy_text(policy) if policy else None
     added = [key for name, file in add for key in read_key_file(edits.check_signer(name), file)]
     update = updates.Update(
         serial=serial,
@@ -67,13 +79,22 @@ def pack(
         pin=tuple(read_digests(pin)),
         deny=tuple(read_digests(deny)),
     )
-    seal_update(update, signing_key(key_name), out, updates.read_folder(after) if after else None)
+    seal_update(update, signing_key(key_name), out, updates.read_folder(after) if after else None, carried)
+    changes = updates.describe(update) + [f"policy {policy}"] * bool(policy)
     if as_json:
-        emit(path=str(out), serial=serial, changes=updates.describe(update))
+        emit(path=str(out), serial=serial, changes=changes)
         return
-    for line in updates.describe(update):
+    for line in changes:
         say(line)
     say(f"{out} is trust update {serial}, written and synced. On the box: sudo modelintake trust apply PATH")
+
+
+def _policy_text(path: Path) -> str:
+    from modelintake.policy import shared
+
+    text = decode(read_bounded(path, limits.POLICY_BYTES))
+    shared.check(text, str(path))
+    return text
 
 
 def _from_files(selectors: Iterable[str], state: KeyState) -> list[TrustedKey]:
@@ -93,7 +114,8 @@ def _from_files(selectors: Iterable[str], state: KeyState) -> list[TrustedKey]:
 def apply(root: Root, path: Path, dry_run: bool, reason: str | None, as_json: bool) -> None:
     """Verify the trust update in the folder PATH, and apply it.
 
-    One that comes after a later one still revokes, retires and denies, and adds nothing.
+    One that comes after a later one still revokes, retires and denies, and adds nothing. So does one whose
+    policy is refused, with exit code 1.
     """
     from modelintake.cli.opening import open_box  # needs Linux, and `trust pack` does not
 

@@ -14,6 +14,7 @@ PACKAGE_FILE = "modelintake.json"
 TRUST_UPDATE_FILE = "modelintake-trust.json"
 TRUST_SIGNATURE_FILE = "modelintake-trust.sig"
 TRUST_LINK_FILE = "modelintake-trust.after"
+TRUST_POLICY_FILE = "modelintake-trust.policy"
 
 KeyState = Literal["active", "retired", "revoked"]
 

@@ -168,3 +168,4 @@ class TrustOutcome(Struct, frozen=True):
     withdrawn: tuple[Withdrawal, ...] = ()
     lingering: tuple[Lingering, ...] = ()
     notes: tuple[str, ...] = ()
+    refusal: str | None = None  # why only a part of a trust update was applied

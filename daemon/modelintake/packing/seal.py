@@ -17,6 +17,7 @@ from modelintake.core.evidence import (
     PACKAGE_FILE,
     SIGNATURE_FILE,
     TRUST_LINK_FILE,
+    TRUST_POLICY_FILE,
     TRUST_SIGNATURE_FILE,
     TRUST_UPDATE_FILE,
     Package,
@@ -183,14 +184,21 @@ def _sign(
 
 
 def seal_update(
-    update: updates.Update, key: SigningKey, out: Path, after: updates.UpdateFiles | None
+    update: updates.Update,
+    key: SigningKey,
+    out: Path,
+    after: updates.UpdateFiles | None,
+    policy: str | None = None,
 ) -> None:
-    """`after` is the update before this one."""
-    document = msgspec.json.format(msgspec.json.encode(update)) + b"\n"
+    """`after` is the update before this one, and `policy` the text of one to go with it."""
+    document = msgspec.json.format(msgspec.json.encode(update)) + (updates.POLICY_ENDING if policy else b"\n")
     files = {
         TRUST_UPDATE_FILE: document,
         TRUST_SIGNATURE_FILE: bundle.sign(key, updates.PAYLOAD_TYPE, document),
     }
+    if policy:
+        carried = updates.UpdatePolicy(hashlib.sha256(document).hexdigest(), policy)
+        files[TRUST_POLICY_FILE] = bundle.sign(key, updates.POLICY_TYPE, msgspec.json.encode(carried))
     if after:
         if (serial := updates.read_update(after.document).serial) >= update.serial:
             raise UsageError(f"The update before has serial {serial}, so --serial must be higher.")

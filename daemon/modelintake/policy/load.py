@@ -147,7 +147,7 @@ class NodeReader:
         for name, value in node.value:
             if not isinstance(name, ScalarNode):
                 self.complain(name, "a key must be a plain word.")
-            elif (word := _fold(name.value)) in lines:
+            elif (word := fold(name.value)) in lines:
                 self.complain(name, f"`{name.value}` is already set at line {lines[word]}. Keep one of them.")
             else:
                 lines[word] = name.start_mark.line + 1
@@ -157,7 +157,7 @@ class NodeReader:
         fields = {field.name: field for field in msgspec.structs.fields(kind)}
         prefix, given, before = f"{key}." if key else "", {}, len(self.problems)
         for name, value in self.pairs(node, key):
-            if (word := _fold(name.value)) in fields:
+            if (word := fold(name.value)) in fields:
                 given[word] = self.read(value, fields[word].type, prefix + word)
             else:
                 self.complain(name, f"`{prefix}{shorten(name.value)}` is not a key. {_nearest(word, fields)}")
@@ -175,7 +175,7 @@ class NodeReader:
         return kind(**given) if len(self.problems) == before else None
 
 
-def _fold(word: str) -> str:
+def fold(word: str) -> str:
     return word.strip().lower().replace("-", "_")
 
 
@@ -193,7 +193,7 @@ def _scalar(text: str, kind: Any) -> object:
 
 
 def _choice(text: str, allowed: Iterable[object]) -> object:
-    choices = {_fold(str(choice)): choice for choice in allowed}
-    if _fold(text) not in choices:
+    choices = {fold(str(choice)): choice for choice in allowed}
+    if fold(text) not in choices:
         raise ValueError(" or ".join(str(choice) for choice in choices.values()))
-    return choices[_fold(text)]
+    return choices[fold(text)]

@@ -28,6 +28,7 @@ class Lists(Struct, frozen=True):
 class Signer(Struct, frozen=True):
     names: tuple[str, ...] = ("*",)
     trust_updates: bool = False
+    policy_updates: bool = False
 
 
 class Usb(Struct, frozen=True):

@@ -38,7 +38,7 @@ def ollama(offer: Offer, annotations: Mapping[str, str]) -> Artifact:
         if item.use is Use.DOCUMENT and path.upper().startswith(("LICENSE", "LICENCE")):
             layers.append(stored(f"{oci.OLLAMA_LAYER}license", item))
     families = model.inspection.architectures[:1]
-    config = {
+    config: dict[str, object] = {
         "model_format": "gguf",
         "model_family": "".join(families),
         "model_families": families,

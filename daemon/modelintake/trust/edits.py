@@ -5,7 +5,7 @@ A key only ever moves from active to retired to revoked, and no key and no denia
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ class Edit(NamedTuple):
     store: TrustStore
     notes: tuple[str, ...] = ()
     update: UpdateMark | None = None
+    before_saving: Callable[[], None] | None = None  # writes what goes with it, under the store's lock
 
 
 def check_signer(name: str) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from modelintake.core.digests import entry
 from modelintake.core.errors import Declined, Refusal, UsageError
 from modelintake.core.evidence import (
     TRUST_LINK_FILE,
+    TRUST_POLICY_FILE,
     TRUST_SIGNATURE_FILE,
     TRUST_UPDATE_FILE,
     KeyState,
@@ -33,6 +35,10 @@ FORMAT = 1
 # The type is among the signed bytes, so neither this nor a model's signature can pass for the other.
 PAYLOAD_TYPE = "application/vnd.modelintake.trust-update+json"
 LINK_TYPE = "application/vnd.modelintake.trust-link+json"
+POLICY_TYPE = "application/vnd.modelintake.trust-policy+json"
+# An update that has a policy beside it ends in an empty line. That is signed, so nobody can take the policy
+# away unnoticed, and it is no new field, which the first release would refuse.
+POLICY_ENDING = b"\n\n"
 
 _MAKE_AGAIN = "Make it again with `modelintake trust pack`."
 
@@ -57,6 +63,13 @@ class UpdateLink(Struct, frozen=True):
     after_serial: int
 
 
+class UpdatePolicy(Struct, frozen=True):
+    """A policy that travels beside an update."""
+
+    update: str  # the SHA-256 of the update that this goes with
+    text: str
+
+
 class Claim(Struct, frozen=True):
     """What root needs from a signature file. None of it is believed."""
 
@@ -71,6 +84,12 @@ class UpdateFiles(NamedTuple):
     document: bytes
     signature: bytes
     link: bytes | None
+    policy: bytes | None
+
+    @property
+    def has_policy(self) -> bool:
+        """Whether it was made with one, be that there or not."""
+        return self.document.endswith(POLICY_ENDING)
 
     @property
     def sha256(self) -> str:
@@ -103,11 +122,14 @@ def read_folder(path: Path) -> UpdateFiles:
             raise Declined(f"{name} is too large to be part of a trust update.")
         return data
 
-    has_link = os.path.lexists(tree.top / found[0] / TRUST_LINK_FILE)
+    def optional(name: str) -> bytes | None:
+        return content(name) if os.path.lexists(tree.top / found[0] / name) else None
+
     return UpdateFiles(
         content(TRUST_UPDATE_FILE),
         content(TRUST_SIGNATURE_FILE),
-        content(TRUST_LINK_FILE) if has_link else None,
+        optional(TRUST_LINK_FILE),
+        optional(TRUST_POLICY_FILE),
     )
 
 
@@ -115,12 +137,14 @@ def read_claim(data: bytes) -> Claim:
     """Runs in a confined child of the service user, which must not be the one to say who signed."""
     try:
         bundle = Bundle(data)
-        if bundle.payload_type not in (PAYLOAD_TYPE, LINK_TYPE):
+        if bundle.payload_type not in (PAYLOAD_TYPE, LINK_TYPE, POLICY_TYPE):
             raise Unreadable("it signs something other than a trust update")
     except Unreadable as error:
         message = f"it cannot be checked: {error}"
         raise Refusal("malformed", message, file=TRUST_SIGNATURE_FILE, fix=_MAKE_AGAIN) from error
-    return Claim(bundle.signature, bundle.hint, bundle.payload if bundle.payload_type == LINK_TYPE else b"")
+    return Claim(
+        bundle.signature, bundle.hint, b"" if bundle.payload_type == PAYLOAD_TYPE else bundle.payload
+    )
 
 
 def signer_of(document: bytes, claim: Claim, known: Trust) -> TrustedKey:
@@ -179,6 +203,30 @@ def gap(store: TrustStore, link: Claim | None, mark: UpdateMark) -> Iterator[str
             f"It follows update {named.after_serial}, which this box has no record of applying. Apply that "
             "one too: its revocations and denials still count."
         )
+
+
+def carried_policy(store: TrustStore, claim: Claim | None, mark: UpdateMark) -> str:
+    """The text of the policy that the update's own key signed for it. Raises Declined."""
+    signer = [key for key in store.keys if key.fingerprint == mark.key]
+    if claim and signers_of(claim.signature, POLICY_TYPE, claim.payload, signer):
+        with suppress(ValueError):
+            if (carried := msgspec.json.decode(claim.payload, type=UpdatePolicy)).update == mark.sha256:
+                return carried.text
+    raise Declined(
+        f"{TRUST_POLICY_FILE} is missing, or not signed for this update. Copy the whole folder again."
+    )
+
+
+def apply_in_part(store: TrustStore, update: Update, signer: str) -> Edit:
+    """What an update takes away, and its signer's own new keys, so that a rotation locks nobody out.
+
+    It does not count as applied, and can come again.
+    """
+    after, notes = _take_away(store, update, store.keys)
+    for key in update.keys:
+        if key.state == "active" and key.signer.lower() == signer.lower() and not edits.obstacle(after, key):
+            after = edits.add_keys(after, [key])
+    return Edit(after, tuple(notes))
 
 
 def apply_update(store: TrustStore, update: Update, mark: UpdateMark) -> Edit:

@@ -16,8 +16,6 @@ from msgspec.structs import replace
 from modelintake.core import text
 from modelintake.core.errors import Damaged, Declined, Failure, PolicyError, Refusal, Stopping, UsageError
 from modelintake.core.results import Lingering, TrustOutcome, Withdrawal
-from modelintake.policy import vouching
-from modelintake.policy.load import load_policy
 from modelintake.policy.schema import Policy
 from modelintake.store import trust_log
 from modelintake.store.ledger import Ledger
@@ -26,7 +24,7 @@ from modelintake.system.privilege import as_service_user
 from modelintake.system.root import Root
 from modelintake.trust import edits
 from modelintake.trust.edits import Edit
-from modelintake.trust.store import EMPTY, STORE_FILE, TrustStore, UpdateMark, load_store, locked, save_store
+from modelintake.trust.store import EMPTY, STORE_FILE, TrustStore, load_store, locked, save_store
 from modelintake.upkeep import enforce
 
 T = TypeVar("T")
@@ -82,54 +80,49 @@ class TrustChanges:
             edit = make(before := load_store(self._root.trust))
             if edits.adds_trust(before, edit.store) and not adds:
                 raise UsageError("The trust store changed meanwhile, so nothing was done. Try again.")
+            if edit.before_saving:  # first, because an update that is saved cannot be applied again
+                edit.before_saving()
             if edit.store != before:
                 self._save(edits.logged(before, edit, self._actor, reason))
         return self._enforce(edits.differences(before, edit.store), edit.notes, recorded.seq)
 
     def apply(self, path: Path, reason: str | None, *, dry_run: bool = False) -> TrustOutcome:
         """Verify and apply a trust update. One that is refused is an event too."""
-        from modelintake.system.child import Jail, run_confined
         from modelintake.trust import updates
+        from modelintake.upkeep.updating import Updating
 
-        root, folder = self._root, updates.read_folder(path)
-        about: dict[str, Any] = {"sha256": folder.sha256}
+        files = updates.read_folder(path)
+        about: dict[str, Any] = {"sha256": files.sha256}
 
-        def claim_in(data: bytes) -> updates.Claim:
-            task = "modelintake.trust.updates:read_claim"
-            return as_service_user(
-                root, lambda: run_confined(task, data, updates.Claim, Jail()), updates.Claim
-            )
-
-        def make(store: TrustStore) -> Edit:
-            key = updates.signer_of(folder.document, claim, store.trust)
-            about.update(signer=key.signer, key=key.fingerprint)
-            if not vouching.may_update_trust(key, policy):
-                raise Declined(
-                    f"{key.signer} signed this update, and may not make one, so nothing was changed. To "
-                    f"allow it, put `signers: {{{key.signer}: {{trust_updates: true}}}}` in {root.policy}."
-                )
-            update = updates.read_update(folder.document)
-            about.update(serial=update.serial)
-            mark = UpdateMark(key.signer, key.fingerprint, update.serial, folder.sha256)
-            edit = updates.apply_update(store, update, mark)
-            gap = () if folder.link is None else updates.gap(store, link, mark)
-            return edit._replace(
-                notes=(*edit.notes, *gap, f"This is update {update.serial}, signed by {key.signer}.")
-            )
-
-        try:
-            policy, claim, link = load_policy(root.policy), claim_in(folder.signature), None
-            with suppress(Refusal):
-                link = claim_in(folder.link) if folder.link else None
-            return self.change(make, reason, dry_run=dry_run)
-        except (Declined, PolicyError, Refusal) as error:
-            if not dry_run:
-                detail = {"update": about, "cause": text.printable(str(error))}
-                with suppress(UsageError, Failure, OSError):
+        def record_refusal(cause: str) -> None:
+            detail = {"update": about, "cause": text.printable(cause)}
+            with suppress(UsageError, Failure, OSError):
+                if not dry_run:
                     self._delegate(
                         lambda box: box.store.record("trust-refused", reason=reason, detail=detail), None
                     )
+
+        try:
+            updating = Updating(self._root, files, about)
+            try:
+                outcome = self.change(updating.make, reason, dry_run=dry_run)
+            except OSError as error:  # a full disk must not keep trust from being taken away
+                if error is not updating.unwritable:
+                    raise
+                outcome = self.change(updating.make, reason)
+        except (Declined, PolicyError, Refusal) as error:
+            record_refusal(str(error))
             raise
+        if refusal := updating.refusal:
+            record_refusal(refusal)
+        elif updating.policy_lines and not dry_run:
+            try:
+                self._delegate(
+                    lambda box: bool(box.policy()), bool
+                )  # the daemon loads it, and it is an event
+            except (UsageError, Failure, OSError) as error:
+                refusal = f"The new policy is in {self._root.policy}, and is not in force yet. {error}"
+        return replace(outcome, changes=(*outcome.changes, *updating.policy_lines), refusal=refusal)
 
     def reset(self, reason: str) -> TrustOutcome:
         """Replace a lost trust store by one that has only what the ledger says was taken away."""
