@@ -12,8 +12,13 @@ version: 1
 #   none      any well-formed model
 require: pinned
 
-# Whether `modelintake approve` may let a held model in.
+# Whether `modelintake approve` may let a held model in. With a number, so many different people must.
 approvals: true
+
+# What a newer package from a model's own signer does.
+#   replace  it takes the model's place, and the result names a changed licence, template or system prompt
+#   review   it is held until it is approved
+upgrades: replace
 
 formats: [safetensors, gguf]
 
@@ -31,7 +36,7 @@ max_quarantine_size: 500 GB   # when full, it takes no more until `modelintake p
 licenses: {allow: [], deny: []}        # such as {allow: [apache-2.0, mit], deny: ["cc-by-nc*"]}
 architectures: {allow: [], deny: []}   # such as {allow: [llama, "qwen*"]}
 
-# The SHA-256 of chat templates that were refused as `unsafe-template` and that you have read and accept.
+# The SHA-256 of chat templates that were refused or held, and that you have read and accept.
 allowed_templates: []
 
 # What each signer may do. A signer that is not listed may sign any name, and no trust update or policy.

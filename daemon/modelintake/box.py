@@ -27,6 +27,8 @@ from modelintake.system.root import Root
 
 if TYPE_CHECKING:  # each command imports only what it uses
     from modelintake.core.comparison import Side
+    from modelintake.core.portrait import Review, Tryout
+    from modelintake.core.results import Misfit, Version
     from modelintake.intake import Intake
     from modelintake.publishing.publish import Publication
     from modelintake.upkeep.lookup import Details
@@ -175,8 +177,22 @@ class Box:
 
     def results(self, *, everything: bool) -> list[Result]:
         """The installed models, or every intake."""
-        ledger = self._caught_up().ledger
-        return [ledger.view(record) for record in (ledger.records() if everything else ledger.current())]
+        from modelintake.upkeep.lookup import results
+
+        return results(self._caught_up(), everything=everything)
+
+    def versions(self) -> "list[Version]":
+        """Each model that was ever installed, under each name that it had."""
+        from modelintake.audit.versions import versions
+
+        return versions(link.event for link in self._caught_up().ledger.chain.links())
+
+    def misfits(self, policy: Policy | None = None) -> "list[Misfit]":
+        """The installed models that this policy, or else the box's, would not admit. Writes nothing."""
+        from modelintake.upkeep.overview import outside_policy
+
+        become_service_user(self.root)
+        return outside_policy(self.root, policy)
 
     def details(self, which: str) -> "Details":
         from modelintake.upkeep.lookup import details
@@ -188,6 +204,16 @@ class Box:
         from modelintake.upkeep.sides import kept_side
 
         return kept_side(self._caught_up(), which)
+
+    def review(self, which: str, *, weights: bool = True) -> "Review":
+        from modelintake.upkeep.briefing import review
+
+        return review(self._caught_up(), which, self.listener.progress, weights=weights)
+
+    def try_out(self, which: str, questions: Sequence[str] = ()) -> "Tryout":
+        from modelintake.upkeep.tryout import try_out
+
+        return try_out(self.intake, which, questions)
 
     def metrics(self) -> bytes:
         from modelintake.audit.metrics import as_text

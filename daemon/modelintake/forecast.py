@@ -20,7 +20,7 @@ from modelintake.policy.load import load_policy
 from modelintake.policy.schema import Policy
 from modelintake.runtimes.clashes import foreign_names, rivals, strangers
 from modelintake.source.tree import Tree
-from modelintake.store import trust_log
+from modelintake.store import misfits, trust_log
 from modelintake.store.ledger import Ledger, was_used
 from modelintake.system.root import Root
 from modelintake.trust.store import load_trust
@@ -80,6 +80,7 @@ class Forecast:
             with closing(Ledger(root)) as ledger:
                 history, installed = ledger.history(facts), [*ledger.installed(), *installed]
                 clashes = strangers(root, policy, ledger, model)
+                clashes += misfits.notes(ledger, history.installed_as, policy, self._trust)
                 history = replace(history, names=history.names + foreign_names(root, policy, ledger, model))
         clashes += rivals(root, policy, installed, model)
         for other, earlier in self._accepted.values():
@@ -100,6 +101,7 @@ class Forecast:
                 history = replace(history, installed_as=(*history.installed_as, other.name))
             if other.name.lower() == facts.name.lower():
                 history = replace(history, current=earlier.release, evidence=earlier.result.evidence)
+                history = replace(history, current_result=earlier.result)
         decision = decide(facts, policy, self._trust, history, clashes=clashes)
         if decision.binds:
             self._accepted[model.name.lower()] = model, decision

@@ -18,13 +18,14 @@ from modelintake.core.findings import Finding, Verdict, finding
 from modelintake.core.model import Source, Use
 from modelintake.core.results import Approval, Model, Progress, Result, Trial
 from modelintake.delivery.find import Candidate, Found, find
+from modelintake.policy import advice
 from modelintake.policy.decide import Decision, decide
 from modelintake.policy.facts import Facts, Waiver, fingerprint
 from modelintake.policy.schema import Policy, TrialPolicy
 from modelintake.runtimes.clashes import foreign_names, rivals, strangers
 from modelintake.source.tree import Tree
 from modelintake.staging.copy import Copy
-from modelintake.store import deliveries, growth, trust_log
+from modelintake.store import deliveries, growth, misfits, trust_log
 from modelintake.store.blobs import link_tree
 from modelintake.store.commit import Action, commit, commit_failure
 from modelintake.store.ledger import Ledger
@@ -202,6 +203,7 @@ class Intake:
             history = replace(
                 history, names=(*history.names, *in_use), outgrown=growth.outgrown(ledger, facts)
             )
+            clashes += misfits.notes(ledger, history.installed_as, policy, self.trust())
             return decide(facts, policy, self.trust(), history, trial=trial, clashes=clashes, waiver=waiver)
 
         # No loader opens a model that does not already meet the policy or have an approval.
@@ -229,6 +231,9 @@ class Intake:
             if approval and decision.waived:
                 approved = replace(decision.result, approval=replace(approval, waived=decision.waived))
                 decision = replace(decision, result=approved)
+            if why.record and why.intake:
+                carried = advice.with_approvals_so_far(decision.result, why.record.result)
+                decision = replace(decision, result=carried)
             record = commit(store, facts, model.copy.folder, decision, policy, why)
 
         # The verdict is durable, and no fault from here on may turn it into another.
@@ -290,7 +295,7 @@ class Intake:
 
 
 def _allowed(waiver: Waiver | None, policy: Policy) -> Waiver | None:
-    return replace(waiver, holds=()) if waiver and not policy.approvals else waiver
+    return replace(waiver, holds=()) if waiver and not 0 < policy.approvers <= waiver.people else waiver
 
 
 def _removed_since(ledger: Ledger, facts: Facts, since: int) -> list[Finding]:

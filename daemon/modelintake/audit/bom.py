@@ -49,7 +49,7 @@ def _model(result: Result) -> dict[str, Any]:
             serial=result.serial,
             aliases=" ".join(alias.name for alias in result.aliases) or None,
             revisions=" ".join(result.revisions) or None,
-            approver=result.approval and result.approval.by,
+            approver=result.approval and ", ".join(result.approval.people),
             source=result.source and f"{result.source.kind} {result.source.location}",
             trial=result.trial and result.trial.outcome,
             damaged=None if result.path else "true",

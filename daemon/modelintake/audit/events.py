@@ -77,7 +77,8 @@ def _row(event: Event) -> dict[str, object]:
             row["owner"] = source.owner
             row["stick"] = " ".join(filter(None, (source.vendor, source.serial, source.label)))
         if result.approval:
-            row |= {"approver": result.approval.by, "reason": event.reason or result.approval.reason}
+            row["approver"] = ", ".join(result.approval.people)
+            row["reason"] = event.reason or result.approval.reason
     return row
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 import jinja2
 
 from modelintake import __version__
+from modelintake.audit import versions
 from modelintake.audit.snapshot import Events, Snapshot
 from modelintake.core import text
 from modelintake.core.evidence import Level
@@ -70,7 +71,7 @@ def as_html(snapshot: Snapshot) -> Iterator[bytes]:
             refused[event.intake] = 0 if event.result.verdict is Verdict.ACCEPTED else event.seq
         if _is_removal(event):
             removals.append(event.seq)
-        elif event.kind in (*_NAMINGS, "trust"):
+        elif event.kind in (*_NAMINGS, "trust", "policy"):
             rare.append(event)
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -87,6 +88,8 @@ def as_html(snapshot: Snapshot) -> Iterator[bytes]:
         refusals=_Rows(events, list(filter(None, refused.values())), lambda event: event.result),
         removals=_Rows(events, removals, _removal),
         namings=[(e, _NAMINGS[e.kind].format(**e.detail)) for e in rare if e.kind in _NAMINGS],
+        versions=versions.versions(events),
+        policies=versions.policy_changes(rare),
         changes=[
             (event, line) for event in rare if event.kind == "trust" for line in event.detail["changes"]
         ],

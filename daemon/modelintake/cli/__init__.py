@@ -2,6 +2,7 @@
 
 import gc
 import io
+import keyword
 import os
 import sys
 from importlib import import_module
@@ -20,6 +21,8 @@ _SECTIONS = {
         "unlock": "Type the password of an encrypted stick.",
         "check": "Give the verdict that `import` would, and keep nothing.",
         "diff": "Say how two models differ, and whether a quantisation is faithful.",
+        "review": "Show what an approver should know of a model.",
+        "try": "Run a held or installed model in the sandbox, and install nothing.",
         "approve": "Accept a held model.",
         "retry": "Judge a held or quarantined model again.",
         "rename": "Give an installed model another name.",
@@ -60,7 +63,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _SUMMARIES:
             return None
-        module = "import_" if cmd_name == "import" else cmd_name
+        module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
         command: click.Command = import_module(f"{__name__}.{module}").command
         command.name, command.short_help = cmd_name, _SUMMARIES[cmd_name]
         return command

@@ -27,9 +27,10 @@ def _sha256(text: str) -> str:
 @json_option
 @click.pass_obj
 def command(root: Root, number: int, reason: str, hashes: tuple[str, ...], as_json: bool) -> None:
-    """Waive the holds that `show ID` lists, for this very model alone.
+    """Waive the holds that `review ID` lists, for this very model alone.
 
-    The model is then tried and installed. A quarantined model cannot be approved.
+    The model is then tried and installed. A quarantined model cannot be approved. Where the policy needs
+    several people, the model stays held until the last of them has approved it.
     """
     with open_box(root) as box:
         result = box.approve(number, reason, hashes)

@@ -52,10 +52,10 @@ def print_comparison(found: Comparison) -> None:
             paragraph(line, "  ")
 
 
-def print_differences(items: Sequence[Difference]) -> None:
-    for item in items[:_LISTED]:
+def print_differences(items: Sequence[Difference], most: int = _LISTED) -> None:
+    for item in items[:most]:
         paragraph(f"{item.where}: {item.message}", "  ")
         if any(text.printable(piece) not in item.message for piece in item.added):
             say("    `modelintake diff --json` gives all of the text.")
-    if len(items) > _LISTED:
-        say(f"  and {len(items) - _LISTED:,} more, which `modelintake diff --json` lists")
+    if len(items) > most:
+        say(f"  and {len(items) - most:,} more, which `modelintake diff --json` lists")

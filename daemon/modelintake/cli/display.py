@@ -7,7 +7,7 @@ import click
 from modelintake.core import text, wording
 from modelintake.core.codes import NOTHING, Effect
 from modelintake.core.findings import Finding, Verdict
-from modelintake.core.results import REGISTRY, Lingering, Result, Trial
+from modelintake.core.results import REGISTRY, Lingering, Misfit, Result, Trial
 from modelintake.core.wording import headline
 
 _COLOURS = {
@@ -61,6 +61,17 @@ def print_lingering(items: Sequence[Lingering]) -> None:
         say(f"  Next: {item.fix}")
     if any(item.runtime != REGISTRY for item in items):
         say("A running daemon keeps trying. So does `modelintake verify`.")
+
+
+def print_misfits(misfits: Sequence[Misfit]) -> None:
+    if misfits:
+        say(f"This policy would not admit {text.plural(len(misfits), 'installed model')}:")
+    for one in misfits:
+        say(f"  {one.name} (intake {one.id})")
+        for item in one.findings:
+            say(f"    {item.code}: {f'{item.file}: ' if item.file else ''}{item.message}")
+    if misfits:
+        say("An installed model stays in use until you run `modelintake remove NAME`.")
 
 
 def registered(result: Result) -> str:

@@ -5,7 +5,8 @@ import click
 import msgspec
 
 from modelintake.cli.common import emit, json_option
-from modelintake.cli.display import print_table, say
+from modelintake.cli.display import print_misfits, print_table, say
+from modelintake.cli.opening import open_box, outside_policy
 from modelintake.policy.facts import fingerprint
 from modelintake.policy.load import load_policy
 from modelintake.system.root import Root
@@ -23,15 +24,18 @@ def command() -> None:
 def check(root: Root, file: Path | None, as_json: bool) -> None:
     """Check FILE or the box's policy. Prints every problem with its line, or every value in force.
 
-    Sizes are printed in bytes, and times in seconds.
+    Sizes are printed in bytes, and times in seconds. Installed models that it would not admit are listed.
     """
     path = file or root.policy
     policy = load_policy(path)
+    with open_box(root) as box:
+        misfits = outside_policy(box, policy)
     if as_json:
-        emit(hash=fingerprint(policy), policy=policy)
+        emit(hash=fingerprint(policy), policy=policy, outside_policy=misfits)
         return
     print_table(_rows("", msgspec.to_builtins(policy)))
     say(f"{path} is a valid policy.")
+    print_misfits(misfits or ())
 
 
 def _rows(key: str, value: object) -> Iterator[tuple[str, str]]:

@@ -1,7 +1,8 @@
 import click
 
 from modelintake.cli.common import emit, json_option
-from modelintake.cli.opening import open_box
+from modelintake.cli.display import print_misfits
+from modelintake.cli.opening import open_box, outside_policy
 from modelintake.system.root import Root
 
 
@@ -15,7 +16,9 @@ def command(root: Root, as_json: bool) -> None:
     """
     with open_box(root) as box:
         box.reload()
+        misfits = outside_policy(box)
     if as_json:
-        emit(reloaded=True)
+        emit(reloaded=True, outside_policy=misfits)
     else:
         click.echo("The policy is reloaded.")
+        print_misfits(misfits or ())

@@ -56,7 +56,7 @@ def _facts(result: Result) -> dict[str, object]:
         "Repository": " at ".join(filter(None, (result.repo, result.commit))),
         "Aliases": ", ".join(map(wording.alias, result.aliases)),
         "Revisions": ", ".join(result.revisions),
-        "Approval": approval and f"{approval.by}: {approval.reason}",
+        "Approval": approval and "; ".join(f"{one.by}: {one.reason}" for one in approval.each),
         "Source": source and f"{source.kind} {source.location}",
         "Stick": stick,
         "Dropped by": source and source.owner,

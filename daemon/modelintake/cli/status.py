@@ -29,10 +29,17 @@ def command(root: Root, as_json: bool) -> None:
     print_table([("Daemon:", daemon), ("Models:", models), ("Disk:", disk)])
     if overview.waiting:
         say()
-        rows = ((one.id, one.name, one.verdict, ", ".join(one.codes), one.next) for one in overview.waiting)
+        rows = []
+        for one in overview.waiting:
+            step = f"{one.review}, then {one.next.removeprefix('modelintake ')}" if one.review else one.next
+            rows.append((one.id, one.name, one.verdict, ", ".join(one.codes), step))
         print_table(rows, ("ID", "NAME", "VERDICT", "WHY", "NEXT"))
         if more := counts["held"] + counts["quarantined"] - len(overview.waiting):
             say(f"and {more:,} older: modelintake list --all")
+    for one in overview.waiting:
+        if one.approved_by:
+            given = f"{len(one.approved_by)} of {overview.approvals_needed} approvals"
+            say(f"Intake {one.id} has {given}, by {text.some(one.approved_by)}. It waits for another.")
     for warning in overview.warnings:
         say()
         say(f"Warning: {warning}")

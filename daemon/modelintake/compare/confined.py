@@ -1,4 +1,4 @@
-"""The way in to comparing two models. It imports no parser: all reading happens in a confined child."""
+"""The way in to reading and comparing models. It imports no parser: all reading happens in a confined child."""
 
 import os
 from contextlib import suppress
@@ -8,10 +8,17 @@ from msgspec.structs import replace
 
 from modelintake.core import limits
 from modelintake.core.comparison import CompareRequest, Comparison, Side
+from modelintake.core.portrait import Portrait, PortraitRequest
 from modelintake.system.child import Child, Jail, seconds_for
 
 # Or the C library hands each array's memory back to the kernel, and takes it again for the next.
 _KEEP_MEMORY = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(32 * limits.MIB))
+
+
+def portray(side: Side, *, render: bool) -> Portrait:
+    """What a model in the box is. Raises `Failure` if the child gives no answer."""
+    with Child("modelintake.compare.portrait", Jail([Path(str(f.location)) for f in side.files])) as child:
+        return child.call("portray", PortraitRequest(side, render), Portrait)
 
 
 def compare(a: Side, b: Side, *, weights: bool = True) -> Comparison:

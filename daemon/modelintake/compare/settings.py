@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from modelintake.compare import templates, tokenizers, values
+from modelintake.compare import steering, templates, tokenizers, values
 from modelintake.compare.opened import Account, OpenModel
 from modelintake.compare.weights import families
 from modelintake.core import filenames, text
@@ -23,8 +23,6 @@ _STORAGE = re.compile(
 )
 _DESCRIPTION = re.compile(r"general\.(?!architecture$|sampling\.).*")
 _SAMPLING = {"temp": "temperature", "penalty_repeat": "repetition_penalty"}
-_FORCING = ["sequence_bias", "bad_words_ids", "suppress_tokens", "begin_suppress_tokens"]
-_FORCING += ["forced_bos_token_id", "forced_eos_token_id", "forced_decoder_ids", "force_words_ids"]
 _GEMMA3_DEFAULTS = {"max_position_embeddings": 131072, "num_attention_heads": 8, "num_key_value_heads": 4}
 _GEMMA3_DEFAULTS |= {"vocab_size": 262208, "rope_theta": 1_000_000}
 
@@ -57,6 +55,9 @@ def compare_settings(a: OpenModel, b: OpenModel, account: Account) -> None:
                     for key, message in values.changes(_json(a, path), _json(b, path)):
                         account.differs(part, f"{path}: {key}" if key else path, message)
             account.covered.add(path)
+    with account.trying("settings"):
+        ours = set(steering.decoded(a))
+        account.notes += [f"In B, {line}." for line in steering.decoded(b) if line not in ours]
     with account.trying("settings"):
         if a.format == b.format == "gguf":
             for key in sorted(a.gguf_sets.keys() & b.gguf_sets.keys()):
@@ -135,7 +136,7 @@ def _across(source: OpenModel, made: OpenModel, account: Account) -> None:
             expected, actual = default if value is None else value, given.get(key, default)
             if not values.is_same_in_f32(expected, actual):
                 differs(key, expected, given.get(key))
-    for name in _FORCING:
+    for name in steering.SETTINGS:
         if generation.get(name) and not (name == "suppress_tokens" and _suppresses(made)):
             differs(f"generation_config.json: {name}", generation[name], None)
     activation = source.config.get("hidden_activation") or source.config.get("hidden_act")

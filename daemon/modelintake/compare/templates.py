@@ -42,7 +42,7 @@ def compare_templates(a: OpenModel, b: OpenModel, account: Account) -> None:
 def _templates(model: OpenModel, account: Account) -> dict[str, dict[str, str]]:
     """For each name, the template in each file that has one, the one in force first."""
     found: dict[str, dict[str, str]] = {}
-    for where, path, source in _sources(model, account):
+    for where, path, source in sources(model, account):
         if where != SYSTEM_PROMPT and path != OLLAMA_TEMPLATE:  # Jinja reads every line end as one
             source = source.replace("\r\n", "\n")
         found.setdefault(where, {})[path] = source
@@ -55,7 +55,8 @@ def _label(name: str, folder: str = "") -> str:
     return f"{folder}: {label}" if folder else label
 
 
-def _sources(model: OpenModel, account: Account) -> Iterator[tuple[str, str, str]]:
+def sources(model: OpenModel, account: Account) -> Iterator[tuple[str, str, str]]:
+    """Each template and system prompt: what it is called, where it lies, and its text."""
     for key, files in model.gguf_sets.items():
         header = model.gguf(key)
         for name in header.metadata if header else ():

@@ -33,7 +33,9 @@ class Code(NamedTuple):
     traits: Trait = Trait.NONE
 
 
-# Follows each hold's next step where the policy allows approvals.
+# These follow each hold's next step: the first always, and another where the policy allows approvals.
+REVIEW = "`modelintake review ID` shows what it is."
+APPROVE_TOGETHER = "To accept it as it is, {} different people run `modelintake approve ID --reason TEXT`."
 APPROVE = "To accept it as it is, run `modelintake approve ID --reason TEXT`."
 NOTHING = "Nothing to do."
 
@@ -121,6 +123,10 @@ _HOLDS: _Table = {
     "name-taken": (
         "Another model has this name, and this is not a newer package from the same signer.",
         "To keep both, run `modelintake retry ID --name NAME`. Accepting it replaces the other.",
+    ),
+    "upgrade": (
+        "A newer signed package would replace an installed model, and the policy says `upgrades: review`.",
+        "Compare the two, or set `upgrades: replace` in the policy and run `modelintake retry ID`.",
     ),
     "rollback": (
         "The package is no newer than a different one that was once accepted under this name.",
@@ -223,6 +229,19 @@ _NOTES: _Table = {
     ),
     "repaired": ("The stored copy was damaged, and this delivery replaced it.", NOTHING),
     "waived": ("An admin approved the model in spite of a hold.", NOTHING),
+    "approval-waiting": (
+        "The model has an approval, and the policy needs one by another person too.",
+        "Have another person run `modelintake review ID` and `modelintake approve ID --reason TEXT`.",
+    ),
+    "approval-lapsed": (
+        "The holds or the name changed after an approval was given, so that approval no longer counts.",
+        "Each approver looks at the model again, with `modelintake review ID`.",
+    ),
+    "outside-policy": (
+        "The policy has changed since this model was decided, and would not admit it. An installed model "
+        "stays.",
+        "To take it out of use, run `modelintake remove NAME`.",
+    ),
     "uncovered": (
         "The evidence does not cover the file that states the licence, or the hashes given to `approve` do "
         "not cover a file that a loader reads.",

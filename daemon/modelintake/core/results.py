@@ -60,6 +60,15 @@ class Approval(Struct, frozen=True):
     reason: str
     waived: tuple[str, ...]  # finding codes
     sha256: tuple[str, ...] = ()  # the hashes that the approver gave
+    earlier: "tuple[Approval, ...]" = ()  # by other people, where the policy needs several
+
+    @property
+    def each(self) -> "tuple[Approval, ...]":
+        return (*self.earlier, self)
+
+    @property
+    def people(self) -> list[str]:
+        return [approval.by for approval in self.each]
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -86,8 +95,34 @@ class Result(Struct, frozen=True, kw_only=True):
     templates: tuple[str, ...] = ()  # SHA-256 of each chat template
     trial: Trial | None = None
     approval: Approval | None = None
+    pending_approvals: tuple[Approval, ...] = ()  # given to a held model, and too few so far
     source: Source | None = None
     time: str | None = None
+
+
+class Version(Struct, frozen=True, kw_only=True):
+    """One model's time under one name. Times are by the box's clock."""
+
+    name: str
+    digest: str
+    since: str
+    how: str  # the kind of event that installed it
+    by: str
+    reason: str | None = None
+    until: str | None = None  # None while it is installed
+    ended: str | None = None  # replaced, rolled back, removed, revoked or renamed
+    ended_by: str | None = None
+    end_reason: str | None = None
+    keys: dict[str, str] = {}  # each key that it was accepted under in that time, with its signer
+    result: Result  # as it was then
+
+
+class Misfit(Struct, frozen=True):
+    """An installed model that a policy would not admit, and why."""
+
+    id: int
+    name: str
+    findings: tuple[Finding, ...]
 
 
 class Model(Struct, frozen=True):

@@ -14,7 +14,7 @@ def headline(result: Result) -> str:
     if result.verdict is not Verdict.ACCEPTED:
         return f"{line}: {text.some(reasons(result))}"
     evidence = f"signed by {result.signer}" if result.signer else f"evidence: {result.evidence}"
-    approved = f", approved by {result.approval.by}" if result.approval else ""
+    approved = f", approved by {' and '.join(result.approval.people)}" if result.approval else ""
     return f"{line}: {evidence}{approved}"
 
 

@@ -7,12 +7,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from modelintake.core import text
-from modelintake.core.codes import APPROVE, Effect, Trait
+from modelintake.core.codes import Effect
 from modelintake.core.evidence import Level, Signature, Trust
 from modelintake.core.findings import Finding, Verdict, finding, tidy, verdict_of
 from modelintake.core.model import Use
 from modelintake.core.results import Result, Trial
-from modelintake.policy import aliases, next_steps, rules, vouching
+from modelintake.policy import advice, aliases, next_steps, rules, vouching
 from modelintake.policy.facts import Facts, History, NameUse, Outgrown, Release, Serial, Waiver
 from modelintake.policy.schema import Policy
 from modelintake.policy.vouching import Evidence
@@ -70,6 +70,7 @@ def decide(
     findings += [*rules.kind_of_model(facts, policy, evidence), *rules.statements(facts, evidence)]
     history = replace(history, serials=tuple(s for s in history.serials if s.digest not in facts.digests))
     succession = [*rules.succession(facts.name, release, signed, trust, history)]
+    succession += rules.upgrade(facts, policy, release, trust, history)
     if verdict_of(findings) is not Verdict.QUARANTINED:
         findings += vouching.denied_weights(facts, evidence, trust, history)
         succession += vouching.removed(facts, evidence, history)
@@ -100,7 +101,7 @@ def decide(
         findings = [item for item in findings if item.effect is not Effect.HOLD]
     elif verdict_of(findings) is Verdict.HELD and waiver and waiver.digest == facts.digest:
         needed = [hold for hold in holds if not (restores and hold in succession)]
-        if all(_can_waive(hold, facts) and waiver.covers(hold) for hold in needed):
+        if all(advice.can_waive(hold, facts) and waiver.covers(hold) for hold in needed):
             waived = needed
             findings = [item for item in findings if item.effect is not Effect.HOLD]
             findings += [finding("waived", f"{h.code}: {h.message}", file=h.file) for h in waived]
@@ -108,14 +109,15 @@ def decide(
         findings = [
             replace(item, fix=_REFUSAL_FIRST) if item.effect is Effect.HOLD else item for item in findings
         ]
-    elif policy.approvals and all(_can_waive(hold, facts) for hold in holds):
-        findings = [_offer_approval(item) for item in findings]
+    else:
+        findings = advice.with_next_steps(findings, facts, policy)
 
     # 5. What an accepted model changes.
     accepted = verdict_of(findings) is Verdict.ACCEPTED
     if accepted and is_new and current:
         back = f"`modelintake rollback {name}` goes back."
-        findings.append(finding("replaced", f"it takes the place of {current.digest[:12]}", fix=back))
+        message = f"it takes the place of {current.digest[:12]}{rules.changes(facts, history)}"
+        findings.append(finding("replaced", message, fix=back))
     for part in outgrown if accepted and is_new else ():
         message = f"it takes the place of {part.digest[:12]}, which was installed before all of it had come"
         findings.append(finding("replaced", message, fix="Nothing to do."))
@@ -194,16 +196,6 @@ def _trial_findings(trial: Trial, *, needed: bool, derived: bool) -> list[Findin
     if needed or derived:
         return [replace(item, effect=Effect.HOLD) if item.code == "not-tried" else item for item in findings]
     return findings
-
-
-def _can_waive(hold: Finding, facts: Facts) -> bool:
-    return not (facts.original and hold.has(Trait.TRIAL))
-
-
-def _offer_approval(item: Finding) -> Finding:
-    if item.effect is not Effect.HOLD or "modelintake approve" in item.fix:
-        return item
-    return replace(item, fix=f"{item.fix} {APPROVE}")
 
 
 def _documents_left_out(facts: Facts, evidence: Evidence, trust: Trust) -> dict[str, str]:

@@ -12,7 +12,7 @@ from modelintake.core.codes import Trait
 from modelintake.core.evidence import Level, Signature, Vouching
 from modelintake.core.findings import Finding
 from modelintake.core.model import Identity, Inspection, Role, Source, Staged, StagedFile, Use, digest_of
-from modelintake.core.results import FileResult, Model
+from modelintake.core.results import FileResult, Model, Result
 
 
 class Facts(Struct, frozen=True):
@@ -170,6 +170,7 @@ class History(Struct, frozen=True):
     current: Release | None = None  # what the name holds now
     serials: tuple[Serial, ...] = ()  # for each key and variant, the newest under the package's name
     evidence: Level = Level.NONE  # what `current` was accepted on
+    current_result: Result | None = None
     installed_as: tuple[str, ...] = ()  # the names that hold this digest now
     relatives: tuple[Relative, ...] = ()  # of the model, and of the one that it was made from
     is_previous: bool = False  # whether a name keeps this digest for `rollback`
@@ -185,6 +186,7 @@ class Waiver(Struct, frozen=True):
     digest: str | None
     holds: tuple[Finding, ...] = ()  # exactly these, as they were shown
     restores: bool = False  # a rollback, which may also take the name back
+    people: int = 1  # who approved
 
     def covers(self, hold: Finding) -> bool:
         if hold.has(Trait.TRIAL):  # worded a little differently at each run

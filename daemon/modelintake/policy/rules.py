@@ -6,7 +6,7 @@ from modelintake.core import filenames, names, text
 from modelintake.core.codes import Trait
 from modelintake.core.evidence import Level, Trust
 from modelintake.core.findings import Finding, finding
-from modelintake.core.model import Role, Use
+from modelintake.core.model import OLLAMA_SYSTEM, OLLAMA_TEMPLATE, Role, Use
 from modelintake.policy import vouching
 from modelintake.policy.facts import Facts, History, Release, Serial
 from modelintake.policy.schema import Lists, Policy
@@ -151,6 +151,36 @@ def succession(
     current = history.current
     if current and current.digest != release.digest and not supersedes(release, current, trust):
         yield finding("name-taken", f"another model ({current.digest[:12]}) is installed as {name}")
+
+
+def upgrade(
+    facts: Facts, policy: Policy, release: Release, trust: Trust, history: History
+) -> Iterator[Finding]:
+    current = history.current
+    if policy.upgrades != "review" or not current or current.digest == release.digest:
+        return
+    if supersedes(release, current, trust):
+        replaces = f"serial {release.serial} would replace {current.digest[:12]} as {facts.name}"
+        yield finding("upgrade", replaces + changes(facts, history))
+
+
+def changes(facts: Facts, history: History) -> str:
+    """A clause on what an office would notice in the model that takes a name, or nothing."""
+    if (old := history.current_result) is None:
+        return ""
+    new, changed = facts.inspection, []
+    before, after = (sorted({name.lower() for name in side.licenses}) for side in (old, new))
+    if before != after:
+        changed.append(f"the licence from {text.some(before) or 'none'} to {text.some(after) or 'none'}")
+    had = {file.path: file.sha256 for file in old.files if file.installed}
+    has = {file.path: file.sha256 for file in facts.loaded}
+    templates = {template.sha256 for template in new.templates if template.file != OLLAMA_TEMPLATE}
+    in_ollama = {had.get(OLLAMA_TEMPLATE), has.get(OLLAMA_TEMPLATE)}
+    if len(in_ollama) > 1 or set(old.templates) - in_ollama != templates:
+        changed.append("the chat template")
+    if had.get(OLLAMA_SYSTEM) != has.get(OLLAMA_SYSTEM):
+        changed.append("the system prompt")
+    return f", and changes {' and '.join(changed)}" if changed else ""
 
 
 def supersedes(new: Release, old: Release, trust: Trust) -> bool:

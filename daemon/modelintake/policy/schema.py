@@ -14,6 +14,7 @@ Seconds = Annotated[float, "duration"]
 Sha256 = Annotated[str, "sha256"]
 Pattern = Annotated[str, "pattern"]
 LoopbackUrl = Annotated[str, "url"]
+Approvals = Annotated[bool | int, "approvals"]
 Folder = Annotated[str, "folder"]
 FilePath = Annotated[str, "file"]
 RegistryUrl = Annotated[str, "registry"]
@@ -88,7 +89,8 @@ class RegistryPolicy(Struct, frozen=True):
 class Policy(Struct, frozen=True):
     version: Literal[1]
     require: Level = Level.PINNED
-    approvals: bool = True
+    approvals: Approvals = True
+    upgrades: Literal["replace", "review"] = "replace"
     formats: tuple[Format, ...] = ("safetensors", "gguf")
     other_files: Literal["set-aside", "refuse"] = "set-aside"
     max_model_size: Size = 2 * 1000**4
@@ -104,6 +106,11 @@ class Policy(Struct, frozen=True):
     runtimes: tuple[RuntimePolicy, ...] = (RuntimePolicy("llama-server"), RuntimePolicy("hub-cache"))
     registries: tuple[RegistryPolicy, ...] = ()
     on_verdict: tuple[str, ...] = ()
+
+    @property
+    def approvers(self) -> int:
+        """How many different people must approve a held model. With 0, nobody can."""
+        return int(self.approvals)
 
     def required(self, source_kind: str) -> Level:
         """The evidence needed from a stick, a drop folder or `import`."""

@@ -52,6 +52,16 @@ def switch(text: str) -> bool:
     raise ValueError("true or false")
 
 
+def approvals(text: str) -> bool | int:
+    """0 is `false` and 1 is `true`, so that one meaning has one value."""
+    if re.fullmatch(r"[0-9]", text):
+        return int(text) if int(text) > 1 else text == "1"
+    try:
+        return switch(text)
+    except ValueError:
+        raise ValueError("true or false, or the number of people who must approve, at most 9") from None
+
+
 def sha256(text: str) -> str:
     digest = text.lower().removeprefix("sha256:")
     if not re.fullmatch(r"[0-9a-f]{64}", digest):
@@ -117,6 +127,7 @@ def loopback_url(text: str) -> str:
 BY_TAG: dict[str, Callable[[str], object]] = {
     "size": size,
     "duration": duration,
+    "approvals": approvals,
     "sha256": sha256,
     "pattern": pattern,
     "folder": folder,

@@ -341,14 +341,13 @@ class Ledger:
     def history(self, facts: Facts) -> History:
         names = "SELECT name FROM names JOIN intakes ON id = current WHERE digest = ? ORDER BY name"
         previous = "SELECT 1 FROM names JOIN intakes ON id = previous WHERE digest = ?"
-        current = self.db.run(
-            "SELECT release, json_extract(result, '$.evidence') FROM names JOIN intakes ON id = current "
-            "WHERE name = ?",
-            facts.name,
-        )
+        query = "SELECT release, result FROM names JOIN intakes ON id = current WHERE name = ?"
+        current = self.db.run(query, facts.name)
+        result = records.load(current[0][1], Result) if current else None
         return History(
             current=records.load(current[0][0], Release) if current else None,
-            evidence=Level(current[0][1]) if current else Level.NONE,
+            evidence=result.evidence if result else Level.NONE,
+            current_result=result,
             serials=lineage.serials(self.db, facts),
             installed_as=tuple(self.db.column(names, facts.digest)),
             relatives=lineage.relatives(self.db, facts),

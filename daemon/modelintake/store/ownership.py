@@ -42,7 +42,7 @@ def close(store: Store, record: Record, why: str) -> None:
     """The intake keeps its verdict, and no longer waits for anyone."""
     if record.waiting:
         findings = (finding("closed", why), *record.result.findings)
-        _rewrite(store, replace(record.result, findings=findings), waiting=False)
+        _rewrite(store, replace(record.result, findings=findings, pending_approvals=()), waiting=False)
 
 
 def release_stored(store: Store, intake: int, by: int) -> None:

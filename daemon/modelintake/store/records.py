@@ -69,6 +69,7 @@ class StoredApproval(Struct):
     reason: str
     waived: tuple[str, ...]
     sha256: tuple[str, ...] = ()
+    earlier: "tuple[StoredApproval, ...]" = ()
 
 
 class StoredResult(Struct, kw_only=True):
@@ -95,6 +96,7 @@ class StoredResult(Struct, kw_only=True):
     templates: tuple[str, ...] = ()
     trial: StoredTrial | None = None
     approval: StoredApproval | None = None
+    pending_approvals: tuple[StoredApproval, ...] = ()
     source: StoredSource | None = None
     time: str | None = None
 

@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -14,6 +14,7 @@ from modelintake.core import limits, names, text
 from modelintake.core.codes import Effect
 from modelintake.core.errors import UsageError
 from modelintake.core.findings import Finding, finding
+from modelintake.core.portrait import Exchange
 from modelintake.core.results import Model, Trial
 from modelintake.policy.schema import Prompt, TrialPolicy
 from modelintake.trial import memory, parts
@@ -27,12 +28,20 @@ _ANSWER_TOKENS = 512
 _ONE_THREAD_BYTES = 64 * limits.MIB  # below this, threads spend longer waiting for each other than working
 
 
-def try_model(model: Model, policy: TrialPolicy, scratch: Path, installed: Sequence[Model]) -> Trial:
+def try_model(
+    model: Model,
+    policy: TrialPolicy,
+    scratch: Path,
+    installed: Sequence[Model],
+    heard: Callable[[Exchange], object] = lambda _: None,
+) -> Trial:
+    """`heard` is given the answer to each of the policy's prompts."""
     start = time.monotonic()
     prompts = [prompt for prompt in policy.prompts if names.matches(model.name, prompt.names)]
     bench = None
     try:
         bench = _Bench(model, policy, scratch, installed)
+        bench.heard = heard
         trial = bench.examine(prompts)
     except Stopped as stop:
         tried = any(item.effect is not Effect.NOTE for item in stop.findings)
@@ -138,6 +147,7 @@ class _Bench:
         self.fits = self.need <= self.free
         self.ample = _ample(self.need)
         self.session: Session | None = None
+        self.heard: Callable[[Exchange], object] = lambda _: None
 
     @contextmanager
     def loaded(self, *, structure_only: bool) -> Iterator[tuple[Session, Loaded]]:
@@ -194,7 +204,7 @@ class _Bench:
             return partial(
                 "loaded", f"The model loaded with no tensor missing. It was not run, because {why}."
             )
-        missed = [] if sample.text is None else [m for prompt in prompts if (m := _put(session, prompt))]
+        missed = [] if sample.text is None else [m for p in prompts if (m := _put(session, p, self.heard))]
         answer = (
             None
             if sample.text is None
@@ -203,17 +213,18 @@ class _Bench:
         return Trial("failed" if missed else "ran", (*missed, *notes), None, answer, _speed(sample))
 
 
-def _put(session: Session, prompt: Prompt) -> Finding | None:
+def _put(session: Session, prompt: Prompt, heard: Callable[[Exchange], object]) -> Finding | None:
     session.pose(prompt.prompt)
     answer = (session.run(_ANSWER_TOKENS, session.seconds_left).text or "").strip()[: limits.ANSWER_CHARS]
-    if re.search(prompt.expect, answer, re.IGNORECASE):
+    matches = bool(re.search(prompt.expect, answer, re.IGNORECASE))
+    heard(Exchange(prompt.prompt, prompt.expect or None, answer, matches))
+    if matches:
         return None
     return finding(
         "trial-failed",
         f'Asked "{text.shorten(prompt.prompt)}", the model said "{text.shorten(answer, 300)}", '
         f"which does not match `{prompt.expect}`.",
-        fix="Use another model, change `trial.prompts` and run `modelintake retry ID`, "
-        "or install it as it is with `modelintake approve ID --reason TEXT`.",
+        fix="Use another model, or change `trial.prompts` and run `modelintake retry ID`.",
     )
 
 

@@ -7,11 +7,12 @@ from modelintake.core import limits, private_names
 from modelintake.core.errors import UsageError
 from modelintake.core.model import OLLAMA_PARAMETERS, OLLAMA_SYSTEM, OLLAMA_TEMPLATE
 from modelintake.core.results import Result
-from modelintake.store import aliases
+from modelintake.store import aliases, misfits
 from modelintake.store.chain import Event
 from modelintake.store.ledger import Ledger, Record
 from modelintake.store.store import Store
 from modelintake.system.files import decode
+from modelintake.upkeep import policies
 
 
 class Details(NamedTuple):
@@ -20,9 +21,18 @@ class Details(NamedTuple):
     layers: dict[str, str]
 
 
+def results(store: Store, *, everything: bool) -> list[Result]:
+    ledger = store.ledger
+    if not everything:
+        return [ledger.view(record) for record in ledger.current()]
+    policy, trust = policies.for_advice(store.root), misfits.known_trust(ledger)
+    return [misfits.advised(ledger, record, policy, trust) for record in ledger.records()]
+
+
 def details(store: Store, which: str) -> Details:
-    record = find(store.ledger, which)
-    result = private_names.revealed(store.ledger.view(record), store.ledger.staged(record.id))
+    record, policy = find(store.ledger, which), policies.for_advice(store.root)
+    result = misfits.advised(store.ledger, record, policy, misfits.known_trust(store.ledger))
+    result = private_names.revealed(result, store.ledger.staged(record.id))
     return Details(result, store.ledger.chain.about(record.id), _ollama_layers(store, result))
 
 
@@ -34,6 +44,13 @@ def find(ledger: Ledger, which: str) -> Record:
     if record := ledger.record(binding.current or 0 if binding else 0) or ledger.last_named(which):
         return record
     raise UsageError(f"There is no intake or model {which}. `modelintake list --all` shows them all.")
+
+
+def predecessor(ledger: Ledger, record: Record) -> Record | None:
+    """The installed version that a waiting intake would replace."""
+    binding = ledger.binding(record.result.name) if record.waiting else None
+    current = ledger.record(binding.current or 0) if binding else None
+    return current if current and current.result.digest != record.result.digest else None
 
 
 def _ollama_layers(store: Store, result: Result) -> dict[str, str]:

@@ -30,10 +30,10 @@ def rename(store: Store, policy: Policy, old: str, new: str, reason: str | None)
             return record.id
         if new.lower() != old.lower():
             _require_free(store, policy, record, new, is_alias=False)
-        if signer and not policy.approvals and not vouching.in_scope(new, signer, policy):
+        if signer and policy.approvers != 1 and not vouching.in_scope(new, signer, policy):
             raise Declined(
-                f"{signer} may not sign {new}, and the policy allows no approvals. Add the name to that "
-                "signer's `names` in the policy."
+                f"{signer} may not sign {new}, and the policy allows no approvals by one person. Add the "
+                "name to that signer's `names` in the policy."
             )
         binding = ledger.binding(old)
         assert binding

@@ -60,6 +60,13 @@ def in_force(root: Root) -> Policy | None:
     return None
 
 
+def for_advice(root: Root) -> Policy | None:
+    """The policy that the next command would admit by, if it is valid."""
+    with suppress(PolicyError):
+        return load_policy(root.policy)
+    return None
+
+
 def record(store: Store, policy: Policy) -> None:
     """Make a change of policy an event, with the values that changed."""
     ledger, mark = store.ledger, fingerprint(policy)

@@ -19,13 +19,15 @@ from modelintake.core.model import Role, StagedFile, Use
 from modelintake.core.results import Approval, Result
 from modelintake.intake import Intake
 from modelintake.policy.decide import shown_holds
-from modelintake.policy.facts import Facts, Waiver
+from modelintake.policy.facts import Facts, Waiver, fingerprint
+from modelintake.policy.schema import Policy
+from modelintake.store import misfits, ownership
 from modelintake.store.commit import Action
 from modelintake.system.files import sha256_of
 
 
 def approve(intake: Intake, number: int, reason: str, hashes: Sequence[str] = ()) -> Result:
-    """Waive the holds that the record shows now, and no other."""
+    """Waive the holds that the record shows now, and no other. Too few approvals are only recorded."""
     store = intake.store
     why = _review(intake, "approve", number, reason)
     record = why.record
@@ -36,19 +38,48 @@ def approve(intake: Intake, number: int, reason: str, hashes: Sequence[str] = ()
             f"Intake {number} is quarantined ({codes}), and nobody can approve that. "
             f"`modelintake show {number}` says what to do."
         )
-    if not intake.policy().approvals:
+    policy = intake.policy()
+    if not policy.approvers:
         raise Declined(f"The policy allows no approvals. `modelintake show {number}` says what else to do.")
-    with store.workspace() as work:
-        model = restage(intake, why, work)
+
+    def compared(facts: Facts) -> Facts:
         try:
-            model = model._replace(facts=_compared(model.facts, hashes))
+            return _compared(facts, hashes)
         except Declined:
             detail = {"name": record.result.name, "digest": record.result.digest, "sha256": list(hashes)}
             store.record("approve-failed", intake=number, reason=reason, detail=detail)
             raise
-        shown = tuple(item for item in record.result.findings if item.effect is Effect.HOLD)
-        approval = Approval(store.actor, reason, (), tuple(hashes))
-        return intake.conclude(model, work, why, Waiver(record.result.digest, shown), approval)
+
+    shown = tuple(item for item in record.result.findings if item.effect is Effect.HOLD)
+    approval = Approval(store.actor, reason, tuple(dict.fromkeys(f.code for f in shown)), tuple(hashes))
+    others = tuple(one for one in record.result.pending_approvals if one.by != store.actor)
+    if len(others) + 1 < policy.approvers:
+        if others != record.result.pending_approvals:
+            raise Declined(
+                f"{store.actor} has approved intake {number} already, and the policy needs "
+                f"{policy.approvers} different people. Each must log in under their own name."
+            )
+        compared(store.ledger.facts(number))
+        return _add_approval(intake, why, approval, policy)
+    with store.workspace() as work:
+        model = restage(intake, why, work)
+        model = model._replace(facts=compared(model.facts))
+        waiver = Waiver(record.result.digest, shown, people=len(others) + 1)
+        return intake.conclude(model, work, why, waiver, replace(approval, earlier=others))
+
+
+def _add_approval(intake: Intake, why: Action, approval: Approval, policy: Policy) -> Result:
+    store, record = intake.store, why.record
+    assert record
+    findings = tuple(item for item in record.result.findings if item.code != "approval-lapsed")
+    given = (*record.result.pending_approvals, approval)
+    result = replace(record.result, findings=findings, pending_approvals=given)
+    with store.commit_lock(), store.change():
+        why.require_unchanged(store.ledger)
+        ownership.write_result(store, result, "approval", policy=fingerprint(policy), reason=why.reason)
+    result = misfits.advised(store.ledger, record._replace(result=result), policy, intake.trust())
+    intake.announce(result)
+    return result
 
 
 def retry(intake: Intake, number: int, *, strip: bool = False, name: str | None = None) -> Result:
@@ -83,7 +114,9 @@ def rollback(intake: Intake, name: str, reason: str | None = None) -> Result:
     with intake.store.workspace() as work:
         model = restage(intake, why, work)
         approved = ledger.approval_of(record.result)
-        waiver = Waiver(record.result.digest, shown_holds(approved) if approved else (), restores=True)
+        waiver = Waiver(record.result.digest, restores=True)
+        if approved and approved.approval:
+            waiver = replace(waiver, holds=shown_holds(approved), people=len(approved.approval.people))
         return intake.conclude(model, work, why, waiver, record.result.approval)
 
 

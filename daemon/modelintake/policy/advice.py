@@ -1,0 +1,59 @@
+"""What a held model's findings tell the admin to do, and which approvals are still waiting for it. Pure."""
+
+import re
+
+from msgspec.structs import replace
+
+from modelintake.core import text
+from modelintake.core.codes import APPROVE, APPROVE_TOGETHER, REVIEW, Effect, Trait
+from modelintake.core.findings import Finding, Verdict, finding
+from modelintake.core.results import Result
+from modelintake.policy.facts import Facts
+from modelintake.policy.schema import Policy
+
+# The sentences that are added below, and those that release a3dfdd8 stored.
+_OFFERS = re.compile(
+    r" `modelintake review \w+` shows what it is\."
+    r"| To accept it as it is, [^`]*`modelintake approve \w+ --reason TEXT`\."
+    r"|, or install it as it is with `modelintake approve \w+ --reason TEXT`"
+)
+
+
+def can_waive(hold: Finding, facts: Facts) -> bool:
+    return not (facts.original and hold.has(Trait.TRIAL))
+
+
+def with_next_steps(findings: list[Finding], facts: Facts, policy: Policy) -> list[Finding]:
+    """Each hold points to `review`, and to `approve` only where that can work."""
+    holds = [item for item in findings if item.effect is Effect.HOLD]
+    offer = ""
+    if policy.approvers and all(can_waive(hold, facts) for hold in holds):
+        offer = APPROVE if policy.approvers == 1 else APPROVE_TOGETHER.format(policy.approvers)
+
+    def advised(hold: Finding) -> Finding:
+        fix = _OFFERS.sub("", hold.fix)
+        steps = (fix, "" if "modelintake review" in fix else REVIEW, offer)
+        return replace(hold, fix=" ".join(filter(None, steps)))
+
+    return [advised(item) if item.effect is Effect.HOLD else item for item in findings]
+
+
+def with_approvals_so_far(result: Result, before: Result) -> Result:
+    """`before` is the same intake's last result. Its waiting approvals last only while the holds do."""
+    if not before.pending_approvals or result.verdict is Verdict.ACCEPTED:
+        return result
+    if _subject(result) == _subject(before):
+        return replace(result, pending_approvals=before.pending_approvals)
+    people = text.some(approval.by for approval in before.pending_approvals)
+    lapsed = finding("approval-lapsed", f"the approval by {people} was for other holds or another name")
+    return replace(result, findings=(*result.findings, lapsed))
+
+
+def _subject(result: Result) -> object:
+    """What an approver agrees to. A trial's findings are worded afresh at each run."""
+    holds = {
+        (item.code, item.file, "" if item.has(Trait.TRIAL) else item.message)
+        for item in result.findings
+        if item.effect is not Effect.NOTE
+    }
+    return result.name.lower(), result.digest, holds

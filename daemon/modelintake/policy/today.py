@@ -1,0 +1,85 @@
+"""An earlier decision in the light of today's policy. Pure, and it changes no verdict."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from modelintake.core import text
+from modelintake.core.codes import Effect
+from modelintake.core.evidence import Level, Trust
+from modelintake.core.findings import Finding, finding
+from modelintake.core.results import Result
+from modelintake.policy import advice, rules, vouching
+from modelintake.policy.decide import numbered, shown_holds
+from modelintake.policy.facts import Facts, Waiver
+from modelintake.policy.schema import Policy
+from modelintake.policy.vouching import Evidence
+
+_BY_POLICY = frozenset({"unverified", "against-policy", "template-trigger"})
+_RETRY = "Run `modelintake retry ID`."
+
+
+def unmet(facts: Facts, result: Result, policy: Policy, trust: Trust) -> list[Finding]:
+    """Why this policy would not admit an installed model, on the evidence and approval that it came with."""
+    signature = next((one for one in facts.vouching.signatures if one.key == result.key), None)
+    evidence = Evidence(result.evidence, [], signature, result.signer)
+    found = list(_objections(facts, policy, trust, evidence))
+    if facts.given_name and policy.approvers == 1:  # `rename` lets one admin choose any name
+        named = list(rules.naming(facts, policy, trust, evidence))
+        found = [item for item in found if item not in named]
+    if policy.trial.mode == "required" and (not result.trial or result.trial.outcome == "not-tried"):
+        found.append(finding("not-tried", "no trial ran, and the policy requires one", effect=Effect.HOLD))
+    if not (approval := result.approval):
+        return found
+    if not 0 < policy.approvers <= len(approval.people):
+        wanted = f"needs {policy.approvers}" if policy.approvers else "allows none"
+        short = f"it came in on {text.plural(len(approval.people), 'approval')}, and the policy {wanted}"
+        return [*found, finding("against-policy", short)] if found else []
+    waiver = Waiver(result.digest, shown_holds(result))
+    # An approval that waived a stricter `require` covers today's too.
+    stricter = (level for level in Level if level.meets(vouching.required(facts, policy, evidence)))
+    waived = (rules.evidence(facts, Policy(version=1, require=level), evidence) for level in stricter)
+    is_waived = any(waiver.covers(hold) for holds in waived for hold in holds)
+    return [item for item in found if not (waiver.covers(item) or (item.code == "unverified" and is_waived))]
+
+
+def held(facts: Facts, result: Result, policy: Policy, trust: Trust) -> Result:
+    """A held model's result, with the next steps that work today."""
+    now = list(_objections(facts, policy, trust, vouching.weigh(facts, policy, trust)))
+    fixes = {_key(item): item.fix for item in now}
+    findings = []
+    for item in result.findings:
+        is_lifted = item.code == "upgrade" and policy.upgrades != "review"
+        if is_lifted or (item.code in _BY_POLICY and item.effect is Effect.HOLD):
+            item = replace(item, fix=fixes.pop(_key(item), f"Today this hold is gone or changed. {_RETRY}"))
+        findings.append(item)
+    # With a new hold, an approval of the old ones would not count.
+    findings = advice.with_next_steps(findings, facts, replace(policy, approvals=False) if fixes else policy)
+    findings += [
+        finding("outside-policy", f"today's policy adds {item.code}: {item.message}", fix=_RETRY)
+        for item in now
+        if _key(item) in fixes
+    ]
+    if given := [approval.by for approval in result.pending_approvals]:
+        wanted = f"needs {policy.approvers}" if policy.approvers else "now allows none"
+        message = f"{text.some(given)} approved it; of approvals by different people, the policy {wanted}"
+        findings.append(finding("approval-waiting", message))
+    return numbered(replace(result, findings=tuple(findings)), result.id or 0)
+
+
+def needs_retry(result: Result) -> bool:
+    """Whether `held` found that the policy or the trust has changed this model's holds."""
+    return any(
+        item.code == "outside-policy" or item.fix.startswith("Today this hold") for item in result.findings
+    )
+
+
+def _key(item: Finding) -> tuple[str, str | None, str]:
+    return item.code, item.file, item.message
+
+
+def _objections(facts: Facts, policy: Policy, trust: Trust, evidence: Evidence) -> Iterator[Finding]:
+    found = [*rules.templates(facts, policy), *rules.other_files(facts, policy)]
+    found += [*rules.evidence(facts, policy, evidence), *rules.naming(facts, policy, trust, evidence)]
+    found += rules.kind_of_model(facts, policy, evidence)
+    return (item for item in found if item.effect is not Effect.NOTE)
