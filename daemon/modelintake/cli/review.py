@@ -11,7 +11,7 @@ from modelintake.core import text
 from modelintake.core.codes import REVIEW, Effect
 from modelintake.core.comparison import Comparison
 from modelintake.core.evidence import Level
-from modelintake.core.portrait import Memory, Review, Wording
+from modelintake.core.portrait import MemoryNeed, Review, Wording
 from modelintake.system.root import Root
 
 _QUOTED_CHARS = 600  # of one text, without --full
@@ -94,11 +94,13 @@ def _facts(found: Review, full: bool) -> dict[str, object]:
         "Not covered": text.some(found.uncovered, most),
         "Digest": result.digest,
         "Trial": result.trial and trial_line(result.trial),
-        "Approved by": "; ".join(f"{one.by}: {one.reason}" for one in approvals),
+        "Approved by" if result.approval else "Approved so far by": "; ".join(
+            f"{one.by}: {one.reason}" for one in approvals
+        ),
     }
 
 
-def _memory(memory: Memory) -> str:
+def _memory(memory: MemoryNeed) -> str:
     context = f" with {memory.for_tokens:,} tokens of context" * bool(memory.for_tokens)
     box = f"the box has {text.size(memory.total)}, {text.size(memory.free)} to spare"
     return f"about {text.size(memory.needed)}{context}; {box}" + ": too little" * (

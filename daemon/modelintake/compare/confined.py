@@ -1,4 +1,4 @@
-"""The way in to reading and comparing models. It imports no parser: all reading happens in a confined child."""
+"""The way in to describing and comparing models. It imports no parser: a confined child does the reading."""
 
 import os
 from contextlib import suppress

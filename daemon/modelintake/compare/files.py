@@ -1,12 +1,12 @@
 """The licence, and whichever files no other part has compared."""
 
-from modelintake.compare.opened import Account, OpenFile, OpenModel
+from modelintake.compare.opened import Observations, OpenFile, OpenModel
 from modelintake.core import filenames, limits, text
 from modelintake.core.comparison import LICENCE
 from modelintake.formats import card
 
 
-def compare_files(a: OpenModel, b: OpenModel, account: Account) -> None:
+def compare_files(a: OpenModel, b: OpenModel, account: Observations) -> None:
     across = a.format != b.format
     with account.trying("files", LICENCE):
         ours, theirs = _licences(a), _licences(b)
@@ -38,7 +38,7 @@ def compare_files(a: OpenModel, b: OpenModel, account: Account) -> None:
             )
 
 
-def _rest(model: OpenModel, other: OpenModel, account: Account) -> dict[str, OpenFile]:
+def _rest(model: OpenModel, other: OpenModel, account: Observations) -> dict[str, OpenFile]:
     done = account.covered | {file.path for file in model.weights}
     files = {path: file for path, file in model.files.items() if path not in done}
     # The box keeps no code, so there is some to compare only where both are paths.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from modelintake.compare.files import compare_files
-from modelintake.compare.opened import Account, OpenModel
+from modelintake.compare.opened import Observations, OpenModel
 from modelintake.compare.settings import compare_settings
 from modelintake.compare.templates import compare_templates
 from modelintake.compare.tokenizers import compare_tokenizers
@@ -16,7 +16,7 @@ from modelintake.core.comparison import Aspect, CompareRequest, Comparison, Diff
 
 
 def compare_models(request: CompareRequest) -> Comparison:
-    a, b, account = OpenModel("A", request.a), OpenModel("B", request.b), Account()
+    a, b, account = OpenModel("A", request.a), OpenModel("B", request.b), Observations()
     outcome = compare_weights(a, b, account) if request.weights else None
     for part in (compare_templates, compare_tokenizers, compare_settings, compare_files):
         part(a, b, account)

@@ -136,7 +136,7 @@ class OpenModel:
         return header if isinstance(header, gguf.GgufHeader) else None
 
 
-class Account:
+class Observations:
     """Collects what the parts find."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from modelintake.compare import steering, templates, values
-from modelintake.compare.opened import Account, OpenModel
+from modelintake.compare.opened import Observations, OpenModel
 from modelintake.core import filenames, limits, text
 from modelintake.core.comparison import SYSTEM_PROMPT
 from modelintake.core.model import OLLAMA_TEMPLATE
@@ -39,7 +39,7 @@ _ORIGIN_KEY = re.compile(
 
 
 def portray(request: PortraitRequest) -> Portrait:
-    model, account, found = OpenModel("the model", request.side), Account(), Portrait()
+    model, account, found = OpenModel("the model", request.side), Observations(), Portrait()
     with account.trying("files", "the card"):
         cards = (model.files[path] for path in model.files if filenames.is_card(path))
         found = replace(found, card=next((card.text()[: limits.TEMPLATE_BYTES] for card in cards), None))
@@ -139,7 +139,7 @@ def _card_entry(card: str | None, key: str) -> list[str]:
     return re.findall(r"\w[\w./:-]*", entry[1][: limits.CARD_ENTRY_CHARS]) if entry else []
 
 
-def _wordings(model: OpenModel, render: bool, account: Account) -> Iterator[Wording]:
+def _wordings(model: OpenModel, render: bool, account: Observations) -> Iterator[Wording]:
     seen = set()
     for where, path, given in templates.sources(model, account):
         source = _whole(given)
@@ -160,7 +160,7 @@ def _wordings(model: OpenModel, render: bool, account: Account) -> Iterator[Word
         yield Wording(path, source, model.files[path].sha256, plain_chat=source)
 
 
-def _rendered(wording: Wording, path: str, account: Account) -> Wording:
+def _rendered(wording: Wording, path: str, account: Observations) -> Wording:
     found = survey(wording.source, "go" if path == OLLAMA_TEMPLATE else "jinja")
     if not found.prompts:
         why = found.obstacle or "it fails on every plain chat"

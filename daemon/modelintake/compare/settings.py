@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from modelintake.compare import steering, templates, tokenizers, values
-from modelintake.compare.opened import Account, OpenModel
+from modelintake.compare.opened import Observations, OpenModel
 from modelintake.compare.weights import families
 from modelintake.core import filenames, text
 from modelintake.core.comparison import Aspect
@@ -35,7 +35,7 @@ class _Expected(NamedTuple):
     optional: bool = False  # llama.cpp does not need it, or has a default for each family
 
 
-def compare_settings(a: OpenModel, b: OpenModel, account: Account) -> None:
+def compare_settings(a: OpenModel, b: OpenModel, account: Observations) -> None:
     for path in sorted({*a.files, *b.files}):
         in_both = path in a.files and path in b.files
         if not path.endswith(".json") or path in account.covered or filenames.is_tokenizer_name(path):
@@ -83,7 +83,7 @@ def _metadata(header: gguf.GgufHeader | None) -> dict[str, Any]:
     return {key: values.gguf_value(header, key) for key in keys}
 
 
-def _ggufs(a: gguf.GgufHeader | None, b: gguf.GgufHeader | None, prefix: str, account: Account) -> None:
+def _ggufs(a: gguf.GgufHeader | None, b: gguf.GgufHeader | None, prefix: str, account: Observations) -> None:
     ours, theirs = _metadata(a), _metadata(b)
     for side, other in ((ours, theirs), (theirs, ours)):  # one converter states what another leaves implied
         for key, value in _implied(side).items():
@@ -110,7 +110,7 @@ def _implied(metadata: Mapping[str, Any]) -> dict[str, Any]:
     return implied
 
 
-def _across(source: OpenModel, made: OpenModel, account: Account) -> None:
+def _across(source: OpenModel, made: OpenModel, account: Observations) -> None:
     family, given = families.family_of(source.config), _metadata(made.gguf())
     if family is None or given.get("general.architecture") != family.architecture:
         account.skips("settings", "config.json", "There is no mapping to these GGUF settings.")

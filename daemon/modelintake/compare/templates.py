@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from modelintake.compare import values
-from modelintake.compare.opened import Account, OpenModel
+from modelintake.compare.opened import Observations, OpenModel
 from modelintake.core import limits, text
 from modelintake.core.comparison import SYSTEM_PROMPT, Difference
 from modelintake.core.model import OLLAMA_SYSTEM, OLLAMA_TEMPLATE
@@ -24,7 +24,7 @@ _CONTEXT = 30  # characters that are kept on each side of a change inside a long
 _SHOWN = 1_200
 
 
-def compare_templates(a: OpenModel, b: OpenModel, account: Account) -> None:
+def compare_templates(a: OpenModel, b: OpenModel, account: Observations) -> None:
     with account.trying("template"):
         ours, theirs = _templates(a, account), _templates(b, account)
         for where in {**ours, **theirs}:
@@ -39,7 +39,7 @@ def compare_templates(a: OpenModel, b: OpenModel, account: Account) -> None:
                     )
 
 
-def _templates(model: OpenModel, account: Account) -> dict[str, dict[str, str]]:
+def _templates(model: OpenModel, account: Observations) -> dict[str, dict[str, str]]:
     """For each name, the template in each file that has one, the one in force first."""
     found: dict[str, dict[str, str]] = {}
     for where, path, source in sources(model, account):
@@ -55,7 +55,7 @@ def _label(name: str, folder: str = "") -> str:
     return f"{folder}: {label}" if folder else label
 
 
-def sources(model: OpenModel, account: Account) -> Iterator[tuple[str, str, str]]:
+def sources(model: OpenModel, account: Observations) -> Iterator[tuple[str, str, str]]:
     """Each template and system prompt: what it is called, where it lies, and its text."""
     for key, files in model.gguf_sets.items():
         header = model.gguf(key)

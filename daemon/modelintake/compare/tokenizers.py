@@ -6,7 +6,7 @@ from itertools import islice, zip_longest
 from typing import Any
 
 from modelintake.compare import templates, values, vocabulary
-from modelintake.compare.opened import Account, OpenModel
+from modelintake.compare.opened import Observations, OpenModel
 from modelintake.compare.vocabulary import (
     BYTE,
     CONTROL,
@@ -41,7 +41,7 @@ ACROSS = (
 )
 
 
-def compare_tokenizers(a: OpenModel, b: OpenModel, account: Account) -> None:
+def compare_tokenizers(a: OpenModel, b: OpenModel, account: Observations) -> None:
     for path in a.files.keys() & b.files.keys():
         if vocabulary.holds_tables(path):
             with account.trying("tokenizer", path):
@@ -56,7 +56,7 @@ def compare_tokenizers(a: OpenModel, b: OpenModel, account: Account) -> None:
             _lone_files(a, b, account)
 
 
-def _report(account: Account, found: Iterable[tuple[str, str]], file: str = "") -> None:
+def _report(account: Observations, found: Iterable[tuple[str, str]], file: str = "") -> None:
     found, prefix = iter(found), f"{file}: " if file else ""
     for where, message in islice(found, limits.DIFF_TOKENS):
         account.differs("tokenizer", prefix + where, message)
@@ -102,7 +102,7 @@ def _numbers(
             yield f"token {number}", f"The {what} of {token} is {name(old)} in A, and {name(new)} in B."
 
 
-def _tables(ours: Vocabulary, theirs: Vocabulary, account: Account, file: str = "") -> None:
+def _tables(ours: Vocabulary, theirs: Vocabulary, account: Observations, file: str = "") -> None:
     """Only the tables that both have."""
     if ours.tokens is not None and theirs.tokens is not None:
         _report(account, _tokens(ours.tokens, theirs.tokens), file)
@@ -113,7 +113,7 @@ def _tables(ours: Vocabulary, theirs: Vocabulary, account: Account, file: str = 
             _report(account, _numbers(what, old, new, theirs.tokens or {}), file)
 
 
-def _files(a: OpenModel, b: OpenModel, path: str, account: Account) -> None:
+def _files(a: OpenModel, b: OpenModel, path: str, account: Observations) -> None:
     if a.files[path].sha256 == b.files[path].sha256:
         account.covered.add(path)
         return
@@ -141,7 +141,7 @@ def _steps(document: Mapping[str, Any]) -> dict[str, Any]:
     return steps | {f"added token {key}": entry for key, entry in added.items()}
 
 
-def _lone_files(a: OpenModel, b: OpenModel, account: Account) -> None:
+def _lone_files(a: OpenModel, b: OpenModel, account: Observations) -> None:
     """Tables that the two keep in files of different kinds."""
     paths = [
         next(
@@ -166,7 +166,7 @@ def _gguf_settings(header: gguf.GgufHeader) -> dict[str, Any]:
     }
 
 
-def _ggufs(a: gguf.GgufHeader | None, b: gguf.GgufHeader | None, account: Account) -> None:
+def _ggufs(a: gguf.GgufHeader | None, b: gguf.GgufHeader | None, account: Observations) -> None:
     assert a and b
     ours, theirs = vocabulary.of_gguf(a), vocabulary.of_gguf(b)
     is_bpe = a.text(f"{PREFIX}model") == b.text(f"{PREFIX}model") == "gpt2"
@@ -212,7 +212,7 @@ def _source(model: OpenModel, path: str) -> Vocabulary:
     return tables
 
 
-def _across(source: OpenModel, made: OpenModel, account: Account) -> None:
+def _across(source: OpenModel, made: OpenModel, account: Observations) -> None:
     """A Transformers tokenizer against what a converter made of it."""
     header = made.gguf()
     kind = header.text(f"{PREFIX}model") if header else None
@@ -277,7 +277,7 @@ def _special(
     header: gguf.GgufHeader,
     tokens: Mapping[int, str],
     added: Mapping[int, Mapping[str, Any]],
-    account: Account,
+    account: Observations,
 ) -> Iterator[tuple[str, list[Any], Any]]:
     """Each of a GGUF's tokenizer settings, the values that the source allows for it, and its value."""
     config, generation = source.object("tokenizer_config.json"), source.object("generation_config.json")

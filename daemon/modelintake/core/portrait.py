@@ -39,7 +39,7 @@ class PortraitRequest(Struct, frozen=True):
     render: bool  # whether its templates have passed the rules that keep them from Python
 
 
-class Memory(Struct, frozen=True):
+class MemoryNeed(Struct, frozen=True):
     needed: int  # an estimate
     for_tokens: int  # the context that is counted in it
     free: int
@@ -49,7 +49,7 @@ class Memory(Struct, frozen=True):
 class Review(Struct, frozen=True, kw_only=True):
     result: Result
     model: Portrait
-    memory: Memory | None = None
+    memory: MemoryNeed | None = None
     brought_by: str | None = None  # who ran the command, for a model that no daemon took in
     covered: tuple[str, ...] = ()  # paths that the evidence covers
     uncovered: tuple[str, ...] = ()

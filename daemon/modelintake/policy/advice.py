@@ -13,8 +13,7 @@ from modelintake.policy.schema import Policy
 
 # The sentences that are added below, and those that release a3dfdd8 stored.
 _OFFERS = re.compile(
-    r" `modelintake review \w+` shows what it is\."
-    r"| To accept it as it is, [^`]*`modelintake approve \w+ --reason TEXT`\."
+    r" To accept it as it is, [^`]*`modelintake approve \w+ --reason TEXT`\."
     r"|, or install it as it is with `modelintake approve \w+ --reason TEXT`"
 )
 
@@ -23,17 +22,24 @@ def can_waive(hold: Finding, facts: Facts) -> bool:
     return not (facts.original and hold.has(Trait.TRIAL))
 
 
-def with_next_steps(findings: list[Finding], facts: Facts, policy: Policy) -> list[Finding]:
-    """Each hold points to `review`, and to `approve` only where that can work."""
+def pointing_to_review(findings: list[Finding]) -> list[Finding]:
+    return [
+        replace(item, fix=f"{item.fix} {REVIEW}")
+        if item.effect is Effect.HOLD and "modelintake review" not in item.fix
+        else item
+        for item in findings
+    ]
+
+
+def offering_approval(findings: list[Finding], facts: Facts, policy: Policy) -> list[Finding]:
+    """Each hold offers `approve` if that can work, and does not if it cannot."""
     holds = [item for item in findings if item.effect is Effect.HOLD]
     offer = ""
     if policy.approvers and all(can_waive(hold, facts) for hold in holds):
         offer = APPROVE if policy.approvers == 1 else APPROVE_TOGETHER.format(policy.approvers)
 
     def advised(hold: Finding) -> Finding:
-        fix = _OFFERS.sub("", hold.fix)
-        steps = (fix, "" if "modelintake review" in fix else REVIEW, offer)
-        return replace(hold, fix=" ".join(filter(None, steps)))
+        return replace(hold, fix=f"{_OFFERS.sub('', hold.fix)} {offer}".rstrip())
 
     return [advised(item) if item.effect is Effect.HOLD else item for item in findings]
 

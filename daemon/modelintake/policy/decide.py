@@ -110,7 +110,7 @@ def decide(
             replace(item, fix=_REFUSAL_FIRST) if item.effect is Effect.HOLD else item for item in findings
         ]
     else:
-        findings = advice.with_next_steps(findings, facts, policy)
+        findings = advice.offering_approval(advice.pointing_to_review(findings), facts, policy)
 
     # 5. What an accepted model changes.
     accepted = verdict_of(findings) is Verdict.ACCEPTED

@@ -16,6 +16,7 @@ from modelintake.policy.schema import Policy
 from modelintake.policy.vouching import Evidence
 
 _BY_POLICY = frozenset({"unverified", "against-policy", "template-trigger"})
+_LIFTED = "Today this hold is gone or changed."
 _RETRY = "Run `modelintake retry ID`."
 
 
@@ -46,32 +47,32 @@ def unmet(facts: Facts, result: Result, policy: Policy, trust: Trust) -> list[Fi
 def held(facts: Facts, result: Result, policy: Policy, trust: Trust) -> Result:
     """A held model's result, with the next steps that work today."""
     now = list(_objections(facts, policy, trust, vouching.weigh(facts, policy, trust)))
-    fixes = {_key(item): item.fix for item in now}
-    findings = []
+    before, still = {_key(item) for item in result.findings}, {_key(item) for item in now}
+    added, findings = [item for item in now if _key(item) not in before], []
     for item in result.findings:
         is_lifted = item.code == "upgrade" and policy.upgrades != "review"
-        if is_lifted or (item.code in _BY_POLICY and item.effect is Effect.HOLD):
-            item = replace(item, fix=fixes.pop(_key(item), f"Today this hold is gone or changed. {_RETRY}"))
-        findings.append(item)
+        is_lifted |= item.code in _BY_POLICY and item.effect is Effect.HOLD and _key(item) not in still
+        findings.append(replace(item, fix=f"{_LIFTED} {_RETRY}") if is_lifted else item)
     # With a new hold, an approval of the old ones would not count.
-    findings = advice.with_next_steps(findings, facts, replace(policy, approvals=False) if fixes else policy)
+    findings = advice.offering_approval(
+        findings, facts, replace(policy, approvals=False) if added else policy
+    )
     findings += [
         finding("outside-policy", f"today's policy adds {item.code}: {item.message}", fix=_RETRY)
-        for item in now
-        if _key(item) in fixes
+        for item in added
     ]
     if given := [approval.by for approval in result.pending_approvals]:
         wanted = f"needs {policy.approvers}" if policy.approvers else "now allows none"
-        message = f"{text.some(given)} approved it; of approvals by different people, the policy {wanted}"
+        message = (
+            f"it has {text.plural(len(given), 'approval')}, by {text.some(given)}, and the policy {wanted}"
+        )
         findings.append(finding("approval-waiting", message))
     return numbered(replace(result, findings=tuple(findings)), result.id or 0)
 
 
 def needs_retry(result: Result) -> bool:
     """Whether `held` found that the policy or the trust has changed this model's holds."""
-    return any(
-        item.code == "outside-policy" or item.fix.startswith("Today this hold") for item in result.findings
-    )
+    return any(item.code == "outside-policy" or item.fix.startswith(_LIFTED) for item in result.findings)
 
 
 def _key(item: Finding) -> tuple[str, str | None, str]:

@@ -28,7 +28,7 @@ from modelintake.provenance.staged import (
 _INDEX = re.compile(r"(?:.*/)?(?:manifests|trees)/.*")
 
 
-class Comparison:
+class ListMatch:
     """One signer's list, whose names start from `folder`, against one model."""
 
     def __init__(self, copy: StagedCopy, entries: Iterable[Checksum], folder: str, source: str, signer: str):
@@ -66,7 +66,7 @@ class Comparison:
         pairs = zip(models, variants(models), strict=True)
         return next((variant or "" for stem, variant in pairs if stem in own), "")
 
-    def run(self) -> "Comparison":
+    def run(self) -> "ListMatch":
         if entries := self._listed.get(self._copy.archive or ""):
             self.concerns = True
             self.mismatches = self._copy.archive_mismatch(entries, self._source)

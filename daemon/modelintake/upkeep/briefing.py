@@ -11,7 +11,7 @@ from modelintake.core.errors import Failure, UsageError
 from modelintake.core.evidence import Level
 from modelintake.core.findings import Verdict
 from modelintake.core.model import Use
-from modelintake.core.portrait import Memory, Portrait, Review
+from modelintake.core.portrait import MemoryNeed, Portrait, Review
 from modelintake.core.results import Model, Progress, Result
 from modelintake.policy import vouching
 from modelintake.policy.facts import Facts
@@ -99,12 +99,14 @@ def _limits(result: Result, model: Portrait) -> Iterator[str]:
     yield _BEHAVIOUR
 
 
-def _memory(model: Portrait) -> Memory | None:
+def _memory(model: Portrait) -> MemoryNeed | None:
     if not model.weight_bytes:
         return None
     tokens = min(model.context or _COUNTED_TOKENS, _COUNTED_TOKENS) if model.cache_bytes_per_token else 0
     needed = model.weight_bytes * 11 // 10 + tokens * (model.cache_bytes_per_token or 0)
-    return Memory(needed, tokens, memory.budget(), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    return MemoryNeed(
+        needed, tokens, memory.budget(), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    )
 
 
 def _originals(facts: Facts, model: Portrait, installed: list[Model]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -42,7 +43,7 @@ def try_out(intake: Intake, which: str, questions: Sequence[str]) -> Tryout:
             other = _run(intake, old, beside, asked, work)
     found = Tryout(tried, installed is not None, other)
     detail = {"name": tried.name, "digest": tried.digest, **msgspec.to_builtins(found)}
-    fields = {"policy": fingerprint(policy), "detail": detail}
+    fields: dict[str, Any] = {"policy": fingerprint(policy), "detail": detail}
     with store.commit_lock(), store.change():
         if installed and tried.trial.outcome != "not-tried" and ledger.record(record.id) == record:
             ownership.write_result(store, _with_trial(record.result, tried.trial), "try", **fields)

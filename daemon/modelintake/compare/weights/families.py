@@ -73,7 +73,7 @@ _GGUF_STEMS |= {"rope_freqs", "rope_factors_long", "rope_factors_short"}
 _WIDEST_HEAD = 2**16
 
 
-class Converted(NamedTuple):
+class Mapped(NamedTuple):
     tensors: dict[str, Matrix]  # by their names in GGUF
     unmapped: list[str]
     vision: list[str]  # a GGUF model keeps these in a projector, if at all
@@ -102,8 +102,8 @@ def rope(config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in merged.items() if value is not None}
 
 
-def convert(family: Family, config: Mapping[str, Any], tensors: Mapping[str, Matrix]) -> Converted:
-    done = Converted(dict(_computed(family, config)), [], [])
+def convert(family: Family, config: Mapping[str, Any], tensors: Mapping[str, Matrix]) -> Mapped:
+    done = Mapped(dict(_computed(family, config)), [], [])
     experts: dict[str, dict[int, Matrix]] = {}
 
     def put(name: str, tensor: Matrix) -> None:

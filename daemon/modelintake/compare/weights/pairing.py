@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from modelintake.compare.opened import Account, OpenFile, OpenModel
+from modelintake.compare.opened import Observations, OpenFile, OpenModel
 from modelintake.compare.weights import families, grids, matrix
 from modelintake.compare.weights.matrix import Matrix
 from modelintake.compare.weights.scan import Pair
@@ -25,7 +25,7 @@ class Pairing(NamedTuple):
     unlike: str | None = None  # why the two cannot be one model
 
 
-def pair_up(a: OpenModel, b: OpenModel, account: Account) -> Pairing:
+def pair_up(a: OpenModel, b: OpenModel, account: Observations) -> Pairing:
     """Raises Refusal, with the reason, where nothing can be compared."""
     for model in (a, b):
         if model.format is None:
@@ -132,7 +132,7 @@ def _unlike(ours: Named, theirs: Named) -> str | None:
 
 
 def _across(
-    source: OpenModel, made: OpenModel, sets: dict[str, dict[str, Named]], account: Account
+    source: OpenModel, made: OpenModel, sets: dict[str, dict[str, Named]], account: Observations
 ) -> Pairing:
     """safetensors against GGUF. A conversion goes one way, so the safetensors are the original."""
     header, config = made.gguf(), source.config
@@ -181,7 +181,7 @@ def _across(
     return Pairing(_match(converted.tensors, tensors, source.label + made.label, account), source.label)
 
 
-def _match(originals: Named, copies: Named, labels: str, account: Account) -> list[Pair]:
+def _match(originals: Named, copies: Named, labels: str, account: Observations) -> list[Pair]:
     pairs = []
     for name in {**copies, **originals}:
         original, copy = (side.get(name) or side.get(_TIED.get(name, "")) for side in (originals, copies))

@@ -4,7 +4,7 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from modelintake.compare.opened import Account, OpenModel
+from modelintake.compare.opened import Observations, OpenModel
 from modelintake.compare.weights import grids
 from modelintake.compare.weights.pairing import EMBEDDINGS, pair_up
 from modelintake.compare.weights.scan import Pair, Rows, Tally, scan
@@ -30,7 +30,7 @@ BAD_ORIGINAL = (
 )
 
 
-def compare_weights(a: OpenModel, b: OpenModel, account: Account) -> WeightsOutcome:
+def compare_weights(a: OpenModel, b: OpenModel, account: Observations) -> WeightsOutcome:
     """Adds to `account`, which has nothing on the weights yet."""
     account.cannot_see += [STEERED, BAD_ORIGINAL]
     hashes = [[(file.path, file.known_sha256) for file in model.weights] for model in (a, b)]
@@ -48,7 +48,7 @@ def compare_weights(a: OpenModel, b: OpenModel, account: Account) -> WeightsOutc
 
 
 def _judge(
-    pairs: Sequence[Pair], tallies: Sequence[Tally], original: str, account: Account
+    pairs: Sequence[Pair], tallies: Sequence[Tally], original: str, account: Observations
 ) -> WeightsOutcome:
     found = list(zip(pairs, tallies, strict=True))
     # Where both are quantised, a quantiser that gave the same bytes for one matrix would for the next.
@@ -104,7 +104,7 @@ def _recipe(pair: Pair) -> str:
     return pair.copy.type.name if pair.copy.type.name in _ONE_WAY else ""
 
 
-def _changed(pair: Pair, tally: Tally, repeatable: set[str], account: Account) -> Rows:
+def _changed(pair: Pair, tally: Tally, repeatable: set[str], account: Observations) -> Rows:
     """The rows that rounding does not explain."""
     if pair.original.type.name not in _GGUF_BLOCKS:
         return tally.unequal if tally.unequal.count else tally.changed
