@@ -6,7 +6,7 @@ PIP := $(BIN)/pip --disable-pip-version-check --quiet
 TORCH := 2.13.0
 LLAMA := systemd/packages/pins/llama-cpp-python.lock
 
-.PHONY: run check test lint docs loaders llama-wheel runtimes deb deb-loaders rpm rpm-loaders locks test-vm test-boxes fuzz histories soak bench clean
+.PHONY: run check test lint docs loaders llama-wheel runtimes deb deb-loaders rpm rpm-loaders locks test-vm test-boxes fuzz histories compare soak bench clean
 
 run: .venv/.core
 	$(BIN)/python -m fixtures.demo local
@@ -53,6 +53,9 @@ fuzz: .venv/.dev
 
 histories: .venv/.dev
 	$(BIN)/python -m tests.histories $(OPTIONS)
+
+compare: loaders runtimes
+	MODELINTAKE_EVERY_CASE=1 $(BIN)/pytest --numprocesses 2 tests/compare
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.soak

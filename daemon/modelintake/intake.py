@@ -18,7 +18,7 @@ from modelintake.core.findings import Finding, Verdict, finding
 from modelintake.core.model import Source, Use
 from modelintake.core.results import Approval, Model, Progress, Result, Trial
 from modelintake.delivery.find import Candidate, Found, find
-from modelintake.policy import advice
+from modelintake.policy import approving
 from modelintake.policy.decide import Decision, decide
 from modelintake.policy.facts import Facts, Waiver, fingerprint
 from modelintake.policy.schema import Policy, TrialPolicy
@@ -232,7 +232,7 @@ class Intake:
                 approved = replace(decision.result, approval=replace(approval, waived=decision.waived))
                 decision = replace(decision, result=approved)
             if why.record and why.intake:
-                carried = advice.with_approvals_so_far(decision.result, why.record.result)
+                carried = approving.with_approvals_so_far(decision.result, why.record.result)
                 decision = replace(decision, result=carried)
             record = commit(store, facts, model.copy.folder, decision, policy, why)
 

@@ -12,7 +12,7 @@ from modelintake.core.evidence import Level, Signature, Trust
 from modelintake.core.findings import Finding, Verdict, finding, tidy, verdict_of
 from modelintake.core.model import Use
 from modelintake.core.results import Result, Trial
-from modelintake.policy import advice, aliases, next_steps, rules, vouching
+from modelintake.policy import aliases, approving, next_steps, rules, vouching
 from modelintake.policy.facts import Facts, History, NameUse, Outgrown, Release, Serial, Waiver
 from modelintake.policy.schema import Policy
 from modelintake.policy.vouching import Evidence
@@ -101,7 +101,7 @@ def decide(
         findings = [item for item in findings if item.effect is not Effect.HOLD]
     elif verdict_of(findings) is Verdict.HELD and waiver and waiver.digest == facts.digest:
         needed = [hold for hold in holds if not (restores and hold in succession)]
-        if all(advice.can_waive(hold, facts) and waiver.covers(hold) for hold in needed):
+        if all(approving.can_waive(hold, facts) and waiver.covers(hold) for hold in needed):
             waived = needed
             findings = [item for item in findings if item.effect is not Effect.HOLD]
             findings += [finding("waived", f"{h.code}: {h.message}", file=h.file) for h in waived]
@@ -110,7 +110,7 @@ def decide(
             replace(item, fix=_REFUSAL_FIRST) if item.effect is Effect.HOLD else item for item in findings
         ]
     else:
-        findings = advice.offering_approval(advice.pointing_to_review(findings), facts, policy)
+        findings = approving.offering_approval(approving.pointing_to_review(findings), facts, policy)
 
     # 5. What an accepted model changes.
     accepted = verdict_of(findings) is Verdict.ACCEPTED

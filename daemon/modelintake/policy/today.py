@@ -9,7 +9,7 @@ from modelintake.core.codes import Effect
 from modelintake.core.evidence import Level, Trust
 from modelintake.core.findings import Finding, finding
 from modelintake.core.results import Result
-from modelintake.policy import advice, rules, vouching
+from modelintake.policy import approving, rules, vouching
 from modelintake.policy.decide import numbered, shown_holds
 from modelintake.policy.facts import Facts, Waiver
 from modelintake.policy.schema import Policy
@@ -54,7 +54,7 @@ def held(facts: Facts, result: Result, policy: Policy, trust: Trust) -> Result:
         is_lifted |= item.code in _BY_POLICY and item.effect is Effect.HOLD and _key(item) not in still
         findings.append(replace(item, fix=f"{_LIFTED} {_RETRY}") if is_lifted else item)
     # With a new hold, an approval of the old ones would not count.
-    findings = advice.offering_approval(
+    findings = approving.offering_approval(
         findings, facts, replace(policy, approvals=False) if added else policy
     )
     findings += [

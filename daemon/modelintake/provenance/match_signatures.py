@@ -13,7 +13,7 @@ from modelintake.core.findings import Finding, finding
 from modelintake.core.model import StagedFile
 from modelintake.provenance import checksums
 from modelintake.provenance.match_checksums import Checksums
-from modelintake.provenance.match_signed_list import Comparison
+from modelintake.provenance.match_signed_list import ListMatch
 from modelintake.provenance.staged import StagedCopy, folder_of, name_of, normal, place_of, whole
 from modelintake.signatures import detached, gpgv, oms
 from modelintake.signatures.attestation import Attestation, Forged, UnknownSigner, Unreadable
@@ -204,7 +204,7 @@ class Signatures:
     ) -> None:
         home = self._copy.home
         for start in dict.fromkeys([folder, home, posixpath.dirname(home)] if self._late else [folder]):
-            result = Comparison(self._copy, entries, start, source or file.path, attestation.key.signer).run()
+            result = ListMatch(self._copy, entries, start, source or file.path, attestation.key.signer).run()
             if not result.concerns or (
                 self._late and (result.findings or result.mismatches or not result.covers)
             ):
