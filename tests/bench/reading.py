@@ -16,7 +16,7 @@ from tests.support import COMMAND, Box
 FIND = """
 import sys
 from modelintake.delivery.find import find
-from modelintake.delivery.source import FolderTree
+from modelintake.source.tree import FolderTree
 assert len(find(FolderTree(sys.argv[1]), keep_all=False).candidates) == 12
 """
 

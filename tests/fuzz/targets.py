@@ -22,8 +22,9 @@ from modelintake.core.errors import Refusal, UsageError
 from modelintake.core.evidence import Package
 from modelintake.core.model import Role, Staged, StagedFile
 from modelintake.core.tasks import ArchiveMember, InspectRequest, UnpackRequest
-from modelintake.delivery import members
-from modelintake.delivery.find import find
+from modelintake.delivery import answers, members
+from modelintake.delivery.find import search
+from modelintake.delivery.view import TreeView
 from modelintake.formats.inspect import inspect
 from modelintake.formats.values import ValueScanner
 from modelintake.policy.load import parse_policy, preset
@@ -137,7 +138,9 @@ def layouts(data):
         listed.append(ArchiveMember("/".join(parts), "link" if link else "file", target))
         contents.append(content)
     with suppress(Refusal):
-        find(Unpacked("a", _files(*contents), listed), keep_all=len(data) % 2 == 0, archives=False)
+        keep_all = len(data) % 2 == 0
+        view = TreeView(Unpacked("a", _files(*contents), listed), keep_all=keep_all)
+        answers.check(search(view, keep_all=keep_all, archives=False), view)
 
 
 @functools.cache

@@ -17,8 +17,6 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
-import msgspec
-
 import modelintake
 from modelintake.cli import cli
 from modelintake.cli.errors import report
@@ -42,21 +40,20 @@ def children_in_process():
         child.module, child.descriptors = module, tuple(pass_fds)
         child._seconds, child._stderr, child._greeted, child._unconfined = jail.seconds, b"", True, None
 
-    def receive(child, seconds):
-        return msgspec.json.encode(worker._answer(child.module, child.asked))
+    def converse(child, call, seconds, serve):
+        with patch.object(worker, "ask", serve):
+            return worker._answer(child.module, call)
 
     def call(child, function, argument, *rest, **options):
         if isinstance(argument, int) and argument in child.descriptors:
             argument = os.dup(argument)  # a child closes its own
-        child.asked = worker.Call(function, msgspec.Raw(msgspec.json.encode(argument)))
         return real_call(child, function, argument, *rest, **options)
 
     real_call = Child.call
     for module in pkgutil.walk_packages(modelintake.__path__, "modelintake."):
         if not module.name.startswith(("modelintake.trial.", "modelintake.packing.hub")):
             import_module(module.name)  # or each forked daemon would import it afresh
-    methods = {"__init__": start, "call": call, "_receive": receive}
-    methods |= dict.fromkeys(("_send", "close"), lambda *_: None)
+    methods = {"__init__": start, "call": call, "_converse": converse, "close": lambda _: None}
     with ExitStack() as stack:
         for name, method in methods.items():
             stack.enter_context(patch.object(Child, name, method))

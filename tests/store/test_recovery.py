@@ -12,9 +12,8 @@ import signal
 import subprocess
 import sys
 from collections import Counter
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
-from importlib import import_module
 from itertools import product
 
 import pytest
@@ -29,6 +28,7 @@ from modelintake.system.claims import Claims
 from modelintake.system.files import remove_tree
 from modelintake.system.root import Root
 from modelintake.upkeep.verify import ledger_problems
+from tests.histories.driver import children_in_process
 from tests.support import Box, codes, program
 from tests.watching import A_FILE_IS_COPIED, small_disk
 
@@ -40,15 +40,10 @@ QUICK = {"drop": {"settle": "0s"}}
 PR_SET_PTRACER = 0x59616D61
 
 
-class InProcess(nullcontext):
-    unconfined = None
-
-    def __init__(self, module, jail):
-        super().__init__(self)
-        self._module = import_module(module)
-
-    def call(self, function, argument, answer, seconds):
-        return getattr(self._module, function)(argument)
+@pytest.fixture
+def in_process():
+    with children_in_process():
+        yield
 
 
 def traced(box, command, log, *options):
@@ -129,10 +124,7 @@ def recovered(box):
 
 
 @pytest.mark.parametrize("operation", ["import", "approve", "upgrade", "remove", "rollback"])
-def test_every_case_recovers(box, signer, tmp_path, monkeypatch, operation):
-    monkeypatch.setattr("modelintake.judge.Child", InProcess)
-    monkeypatch.setattr("modelintake.judge.preload", lambda *_: None)
-    import_module("modelintake.cli.progress")
+def test_every_case_recovers(box, signer, tmp_path, in_process, operation):
     command, trace = prepare(operation, box, signer, tmp_path), tmp_path / "trace"
     subprocess.run(["cp", "-a", box.root, tmp_path / "before"], check=True)
 
@@ -203,9 +195,7 @@ def under_way(box, *command):
 
 
 @pytest.mark.slow
-def test_an_intake_outlives_another_that_shares_its_files(box, tmp_path, monkeypatch):
-    monkeypatch.setattr("modelintake.judge.Child", InProcess)
-    import_module("modelintake.cli.import_")
+def test_an_intake_outlives_another_that_shares_its_files(box, tmp_path, in_process):
     box.policy(**QUICK)
     model, trace = tiny.gguf(tmp_path / "a.gguf"), tmp_path / "trace"
     subprocess.run(["cp", "-a", box.root, tmp_path / "before"], check=True)

@@ -1,35 +1,29 @@
 """Which archives hold a model. The others are somebody's files, and are neither copied nor named."""
 
-import os
 import re
-import sys
 from collections import defaultdict
-from contextlib import ExitStack, suppress
 
 from modelintake.core.findings import finding
 from modelintake.core.model import Role
 from modelintake.delivery.candidate import Candidate
-from modelintake.source.tree import Tree
-from modelintake.system.child import Child, ChildError, Jail, seconds_for
+from modelintake.delivery.listing import View
 
 _DRIVE_ZIP = re.compile(r"(?P<download>.+-\d{8}T\d{6}Z(?:-\d+)?)-\d{3}\.zip", re.IGNORECASE)
-_AT_ONCE = 200  # descriptors that one child is given
 
 
-def with_models(tree: Tree, candidates: list[Candidate], *, keep_all: bool) -> list[Candidate]:
+def with_models(tree: View, candidates: list[Candidate], *, keep_all: bool) -> list[Candidate]:
     """The candidates, without the archives that are of no concern."""
     # One that is cut short or in pieces cannot be looked into where it lies.
     whole = [c for c in candidates if c.is_archive and not c.is_refused and len(c.parts) == 1]
-    if sys.platform == "win32":  # a child cannot be given a descriptor there
-        return candidates
+    answers = dict(tree.look_into([candidate.parts[0] for candidate in whole]))
     unrelated = set()
-    for start in range(0, len(whole), _AT_ONCE):
-        for candidate, holds in _look_into(tree, whole[start : start + _AT_ONCE]).items():
-            given = candidate.origin == tree.focus or (keep_all and "/" not in candidate.origin)
-            if holds is False or (holds is None and not given):
-                unrelated.add(candidate)
-                for member in candidate.members.values():
-                    member.file.taken = False
+    for candidate in whole:
+        holds = answers.get(candidate.parts[0].path, True)  # with no answer, staging says what is wrong
+        given = candidate.origin == tree.focus or (keep_all and "/" not in candidate.origin)
+        if holds is False or (holds is None and not given):
+            unrelated.add(candidate)
+            for member in candidate.members.values():
+                member.file.taken = False
     return [candidate for candidate in candidates if candidate not in unrelated]
 
 
@@ -49,20 +43,3 @@ def without_halves(candidates: list[Candidate]) -> list[Candidate]:
         path = next(iter(first.members), None)
         first.findings.append(finding("unsupported-format", message, file=path, fix=fix))
     return candidates
-
-
-def _look_into(tree: Tree, archives: list[Candidate]) -> dict[Candidate, bool | None]:
-    """Those that get no answer stay candidates, and staging says what is wrong with them."""
-    answers: dict[Candidate, bool | None] = {}
-    descriptors = {}
-    with ExitStack() as stack:
-        for candidate in archives:
-            with suppress(OSError):
-                descriptors[candidate] = tree.open(candidate.parts[0].path)
-                stack.callback(os.close, descriptors[candidate])
-        child = Child("modelintake.delivery.members", Jail(), pass_fds=list(descriptors.values()))
-        with child, suppress(ChildError):
-            for candidate, descriptor in descriptors.items():
-                seconds = seconds_for(candidate.size)
-                answers[candidate] = child.call("holds_model", descriptor, bool | None, seconds)
-    return answers

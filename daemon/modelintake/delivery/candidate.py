@@ -21,7 +21,7 @@ class Member(NamedTuple):
 class Candidate:
     name: str
     origin: str
-    folder: Folder  # evidence is looked for here and above; `find` leaves its `files` empty
+    folder: Folder  # evidence is looked for here and above; `find` leaves it bare
     variant: str | None = None
     is_archive: bool = False
     private: bool = False  # see `core.private_names`

@@ -13,8 +13,9 @@ from modelintake.core import filenames, kinds, limits
 from modelintake.core.evidence import PACKAGE_FILE, SIGNATURE_FILE
 from modelintake.core.findings import finding
 from modelintake.core.model import Role
+from modelintake.delivery import confined
 from modelintake.delivery.candidate import Candidate
-from modelintake.delivery.listing import File, Folder, Listing
+from modelintake.delivery.listing import File, Folder, Listing, View
 from modelintake.source.tree import Tree
 from modelintake.system.files import decode
 
@@ -107,8 +108,12 @@ def is_evidence(listing: Listing, folder: Folder, file: File) -> bool:
 
 def on_its_own(tree: Tree, paths: Collection[str]) -> Candidate:
     """The checksums and signatures among these files, which came with no model."""
-    listing = Listing(tree, keep_all=True)
-    candidate = Candidate("evidence", "", listing.top)
+    return confined.run(_among, Candidate, tree, keep_all=True, wanted=list(paths))
+
+
+def _among(view: View, *, keep_all: bool, wanted: list[str]) -> Candidate:
+    listing, paths = Listing(view, keep_all=keep_all), set(wanted)
+    candidate = Candidate("evidence", "", listing.top.bare())
     for folder in listing.top.walk():
         for file in folder.files.values():
             readable = not file.fault and file.size <= limits.CHECKSUM_FILE_BYTES

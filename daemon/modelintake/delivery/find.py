@@ -2,16 +2,15 @@
 
 import gc
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import NamedTuple
 
 from modelintake.core import filenames, limits, names, private_names
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Role
 from modelintake.core.text import plural
-from modelintake.delivery import companions, evidence, identify, losses, repositories, revisions
+from modelintake.delivery import companions, confined, evidence, identify, losses, repositories, revisions
 from modelintake.delivery.archives import with_models, without_halves
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.layouts import (
@@ -31,7 +30,7 @@ from modelintake.delivery.layouts import (
     weightless,
 )
 from modelintake.delivery.layouts.weightless import Pins
-from modelintake.delivery.listing import Listing
+from modelintake.delivery.listing import Listing, View
 from modelintake.source.tree import Tree
 
 __all__ = ["Candidate", "Found", "Pins", "find"]
@@ -73,12 +72,21 @@ def find(
     """`keep_all` is for drop folders, whose files will be removed. No archive is opened inside another.
 
     A plain folder with no weights is taken only if it is among the `pins`, or if it is `for_signing`.
+    The search runs in a confined child. Raises Failure if that gives no sound answer.
     """
-    listing = Listing(tree, keep_all=keep_all)
-    found = _group(listing, cache(pins), archives=archives, for_signing=for_signing)
-    # Candidates keep the folders alive, and with them every unrelated file, for the collector to go through.
-    for folder in listing.top.walk():
-        folder.files.clear()
+    return confined.run(
+        search, Found, tree, keep_all=keep_all, archives=archives, pins=tuple(pins()), for_signing=for_signing
+    )
+
+
+@_collector_paused()
+def search(
+    view: View, *, keep_all: bool, archives: bool, pins: Collection[str] = (), for_signing: bool = False
+) -> Found:
+    """The child's part of `find`."""
+    found = _group(Listing(view, keep_all=keep_all), lambda: pins, archives=archives, for_signing=for_signing)
+    for candidate in found.candidates:
+        candidate.folder = candidate.folder.bare()
     return found
 
 

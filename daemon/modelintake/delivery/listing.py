@@ -5,18 +5,17 @@ import os
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from modelintake.core import filenames, limits
 from modelintake.core.errors import Failure
 from modelintake.core.findings import Finding, finding
 from modelintake.core.kinds import Kind
 from modelintake.core.text import plural
-from modelintake.source.tree import Entry, Tree
-from modelintake.system import pulse
+from modelintake.source.tree import Entry
 
 _CACHE_LINK = re.compile(r"(?:^|/)(?:blobs/(?:\w\w/)?[0-9a-f]{40,64}$|\.git/annex/)")
 
@@ -26,6 +25,24 @@ class Part(NamedTuple):
 
     path: str
     entry: Entry
+
+
+class View(Protocol):
+    """A delivery as a confined search sees it: a `Tree` that opens nothing."""
+
+    name: str
+    above: tuple[str, ...]
+    focus: str | None
+
+    def entries(self, folder: str) -> list[Entry]: ...
+
+    def alive(self) -> bool: ...
+
+    def peek(self, part: Part, limit: int) -> bytes:
+        """A listed file's first bytes, or none if it has changed or cannot be read."""
+
+    def look_into(self, archives: Sequence[Part]) -> list[tuple[str, bool | None]]:
+        """For each path, what `members.holds_model` says. One that got no answer is left out."""
 
 
 class Fault(Enum):
@@ -86,6 +103,11 @@ class Folder:
             yield folder
             folder = folder.parent
 
+    def bare(self) -> "Folder":
+        """It and the folders above it, without what they hold."""
+        parent = self.parent and self.parent.bare()
+        return replace(self, parent=parent, files={}, folders={}, litter=[], records=None, shared_blobs=None)
+
     def below(self) -> Iterator[File]:
         return (file for folder in self.walk() for file in folder.files.values())
 
@@ -105,7 +127,7 @@ class Folder:
 
 
 class Listing:
-    def __init__(self, tree: Tree, *, keep_all: bool) -> None:
+    def __init__(self, tree: View, *, keep_all: bool) -> None:
         self.tree, self.keep_all = tree, keep_all
         self.top = Folder(tree.name, "", None)
         self.notices: list[Finding] = []
@@ -134,14 +156,7 @@ class Listing:
         """The first bytes, to group files by. A read that fails here is reported when the file is copied."""
         if file.fault or not file.parts or not file.parts[0].entry.size:
             return b""
-        pulse.beat()
-        try:
-            with open(self.tree.open(file.parts[0].path), "rb", buffering=0) as stream:
-                if not is_unchanged(stream.fileno(), file.parts[0].entry):
-                    return b""
-                return stream.read(min(limit, file.parts[0].entry.size)) or b""
-        except OSError:
-            return b""
+        return self.tree.peek(file.parts[0], limit)
 
     def place(self, folder: Folder, count: int) -> list[str]:
         """The last `count` names on the way to a folder, with "" for those that are not known."""
@@ -195,7 +210,6 @@ class Listing:
         return [found for item in inside for found in self._litter(item, depth + 1)]
 
     def _read(self, path: str, depth: int) -> list[Entry]:
-        pulse.beat()
         if depth > limits.FOLDER_DEPTH:
             return self._stop(f"Folders are nested more than {limits.FOLDER_DEPTH} deep.")
         if self._entries > limits.DELIVERY_FILES:
@@ -219,14 +233,10 @@ class Listing:
         return []
 
     def _check_hard_links(self) -> None:
-        """Anyone may write to a drop folder, so there a file with another name outside is an outside file.
-
-        A path given to `import` is the admin's own choice, and `cp -al` is a fair way to have made it.
-        """
         inside = Counter(file.parts[0].entry.inode for file in self._twins)
         for file in self._twins:
             entry = file.parts[0].entry
-            if entry.links > inside[entry.inode] and (self.keep_all or entry.foreign):
+            if is_outside(entry, inside[entry.inode], keep_all=self.keep_all):
                 file.parts, file.fault = (), Fault.HARD_LINK
 
     def _follow(self, file: File) -> tuple[File | Fault, tuple[Part, ...]]:
@@ -244,6 +254,14 @@ class Listing:
                 return found, links
             file = found
         return Fault.LEADS_OUT, links
+
+
+def is_outside(entry: Entry, names_inside: int, *, keep_all: bool) -> bool:
+    """Anyone may write to a drop folder, so there a file with another name outside is an outside file.
+
+    A path given to `import` is the admin's own choice, and `cp -al` is a fair way to have made it.
+    """
+    return entry.links > max(names_inside, 1) and (keep_all or entry.foreign)
 
 
 def is_unchanged(descriptor: int, listed: Entry) -> bool:

@@ -119,7 +119,9 @@ def check(
 
 
 def _one_model(candidates: Sequence[Candidate]) -> Sequence[Candidate]:
-    if len(candidates) > 1 and not all(c.variant and c.folder is candidates[0].folder for c in candidates):
+    if len(candidates) > 1 and not all(
+        c.variant and c.folder.path == candidates[0].folder.path for c in candidates
+    ):
         raise _several([candidate.origin for candidate in candidates])
     return candidates
 

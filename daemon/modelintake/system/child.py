@@ -8,7 +8,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import UnionType
@@ -28,6 +28,7 @@ T = TypeVar("T")
 Expected = type[T] | UnionType
 
 _BEAT_SECONDS = 0.2
+_SENT_SECONDS = 30  # for a thread to end whose message has been read
 
 
 class Jail(NamedTuple):
@@ -42,6 +43,7 @@ class Jail(NamedTuple):
     env: Mapping[str, str] = {}
     mapped: int = 0  # bytes of files that it may map copy-on-write, on top of `memory`
     disk: int | None = None  # all that the `write` folders may hold
+    answer: int = limits.REPORT_BYTES
 
 
 def seconds_for(size: int) -> float:
@@ -77,7 +79,7 @@ class Child:
     """A process of its own that answers calls to `module`. Never use one for two deliveries."""
 
     def __init__(self, module: str, jail: Jail, *, pass_fds: Sequence[int] = ()) -> None:
-        self._seconds = jail.seconds
+        self._seconds, self._answer_bytes = jail.seconds, jail.answer
         self._lines: queue.Queue[bytes] = queue.Queue(maxsize=1)
         self._stderr = b""
         self._greeted = self._ended = False
@@ -116,13 +118,20 @@ class Child:
             self._greeted = True
         return self._unconfined
 
-    def call(self, function: str, argument: object, answer: Expected[T], seconds: float | None = None) -> T:
+    def call(
+        self,
+        function: str,
+        argument: object,
+        answer: Expected[T],
+        seconds: float | None = None,
+        *,
+        serve: Callable[[str], str] | None = None,
+    ) -> T:
+        """`serve` answers the child's questions, on this thread. The child's time stands still meanwhile."""
         _ = self.unconfined
-        # From a thread, because a child that has stopped reading must still run into its time-out.
         call = Call(function, msgspec.Raw(msgspec.json.encode(argument)))
-        threading.Thread(target=self._send, args=(call,), daemon=True).start()
         try:
-            reply = msgspec.json.decode(self._receive(seconds or self._seconds), type=Reply)
+            reply = self._converse(call, seconds or self._seconds, serve)
             if found := reply.finding:
                 error = Failure if found.effect is Effect.FAIL else Refusal
                 raise error(found.code, found.message, file=found.file, fix=found.fix)
@@ -152,13 +161,29 @@ class Child:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _converse(self, message: object, seconds: float, serve: Callable[[str], str] | None) -> Reply:
+        used = 0.0
+        while True:
+            began = time.monotonic()
+            # From a thread, because a child that has stopped reading must still run into its time-out.
+            sender = threading.Thread(target=self._send, args=(message,), daemon=True)
+            sender.start()
+            reply = msgspec.json.decode(self._receive(seconds, used), type=Reply)
+            if reply.question is None:
+                return reply
+            sender.join(_SENT_SECONDS)
+            if serve is None or sender.is_alive():
+                raise ChildError("a confined child asked a question out of turn", self.stderr)
+            used += time.monotonic() - began
+            message = serve(reply.question)
+
     def _send(self, message: object) -> None:
         with suppress(OSError, ValueError):  # it has died or been closed, and the next read says so
             self._process.stdin.write(msgspec.json.encode(message) + b"\n")
             self._process.stdin.flush()
 
-    def _receive(self, seconds: float) -> bytes:
-        deadline = time.monotonic() + seconds
+    def _receive(self, seconds: float, used: float = 0) -> bytes:
+        deadline = time.monotonic() + seconds - used
         while (left := deadline - time.monotonic()) > 0:
             pulse.beat()
             try:
@@ -181,7 +206,7 @@ class Child:
 
     def _read_lines(self, stream: IO[bytes]) -> None:
         with stream:
-            while line := stream.readline(limits.REPORT_BYTES):
+            while line := stream.readline(self._answer_bytes):
                 self._lines.put(line)
         self._lines.put(b"")
 

@@ -45,6 +45,11 @@ class Reply(Struct):
     finding: Finding | None = None  # of a Refusal or a Failure
     out_of_memory: bool = False
     error: str | None = None
+    question: str | None = None  # the call goes on once the parent has answered this
+
+
+class _Parent:
+    channel: BinaryIO
 
 
 def _confine(setup: Setup) -> str | None:
@@ -81,11 +86,18 @@ def _send(channel: BinaryIO, message: object) -> None:
     channel.flush()
 
 
+def ask(question: str) -> str:
+    """In the middle of a call, put a question to the `serve` that the parent gave with it."""
+    _send(_Parent.channel, Reply(question=question))
+    return msgspec.json.decode(sys.stdin.buffer.readline(), type=str)
+
+
 def main() -> None:
     # Native libraries print to standard output, so the answers take a descriptor of their own.
     # It stays open to the very end, because a child is killed once it closes, and may have more to say.
     with open(os.dup(1), "wb", closefd=False) as channel:
         os.dup2(2, 1)
+        _Parent.channel = channel
         setup = msgspec.json.decode(sys.stdin.buffer.readline(), type=Setup)
         _send(channel, _confine(setup))
         importlib.import_module(setup.module)

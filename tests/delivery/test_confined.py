@@ -1,0 +1,103 @@
+"""Finding models runs in a confined child, and nothing is taken on that child's word."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from fixtures import tiny
+from modelintake.core.errors import Failure
+from modelintake.delivery import confined
+from modelintake.delivery.find import Found, find, search
+from modelintake.delivery.view import TreeView
+from modelintake.source.tree import FolderTree
+from tests.delivery import rogue
+
+
+@pytest.fixture
+def tree(stick, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    for function in (rogue.lie, rogue.reach, rogue.fail):
+        monkeypatch.setattr(function, "__module__", "rogue")
+    tiny.gguf(stick / "model/a.gguf")
+    tiny.write(stick / "model/.DS_Store", "litter")
+    for path in ("letters/tax.pdf", "trees/oak.jpg", "lost+found/#12", f"model/x/blobs/{'1' * 64}"):
+        tiny.write(stick / path, "private")
+    os.link(tiny.write(stick.parent / "secret", "secret"), stick / "letters/hard.pdf")
+    (stick / "letters/soft.pdf").symlink_to(stick.parent / "secret")
+    return FolderTree(stick)
+
+
+def test_the_answer_is_what_the_search_found_also_with_names_that_are_not_unicode(tree, stick):
+    tiny.safetensors(stick / os.fsdecode(b"caf\xe9"), files={"SHA256SUMS": "", "a.py": "pass"})
+    direct = search(TreeView(tree, keep_all=True), keep_all=True, archives=True)
+    found = find(tree, keep_all=True)
+    assert len(found.candidates) == 2 and found[1:] == direct[1:]
+    for ours, theirs in zip(found.candidates, direct.candidates, strict=True):
+        assert ours.origins == theirs.origins
+        ours.origins = theirs.origins  # a set prints in any order
+        assert repr(ours) == repr(theirs)
+
+
+@pytest.mark.parametrize(
+    ("listed", "told"),
+    [("letters/tax.pdf", b"private"), ("letters/hard.pdf", b""), ("letters/soft.pdf", b"")],
+)
+def test_the_search_opens_nothing_and_is_told_only_of_the_deliverys_own_files(tree, stick, listed, told):
+    path = str(stick / "model/a.gguf")
+    answer = confined.run(rogue.reach, tuple[bool, bytes], tree, keep_all=True, path=path, listed=listed)
+    assert answer == (False, told)
+
+
+@pytest.mark.parametrize(
+    ("how", "about", "said"),
+    [
+        *(("invent", path, "not listed") for path in ("../secret", "/etc/passwd", "model/b.gguf")),
+        ("call fixed", "", "not listed"),
+        *(("take", f"letters/{name}.pdf", "must not be opened") for name in ("hard", "soft")),
+        ("share an origin", "letters/tax.pdf", "one origin"),
+        ("pose as the archive", "letters/tax.pdf", "mistakes its archive"),
+        *((what, path, "leads out") for what in ("path", "origin") for path in ("../b", "/b")),
+        ("name", "../a", "name that is not valid"),
+        ("revision", "../../a", "revision that is not valid"),
+        ("finding", "\x1b[2J", "finding that is not valid"),
+        ("type", 7, "answer that is not valid"),
+    ],
+)
+def test_an_unsound_answer_fails_the_delivery(tree, how, about, said):
+    with pytest.raises(Failure, match=f"could not be searched for models: .*{said}"):
+        confined.run(rogue.lie, Found, tree, keep_all=True, how=how, about=about)
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["letters/tax.pdf", "trees/oak.jpg", "lost+found/#12", "model/a.gguf", f"model/x/blobs/{'1' * 64}"],
+)
+def test_no_file_is_given_up_for_removal_on_the_childs_word(tree, stick, path):
+    with open(stick / path, "ab") as file:
+        file.write(b"x" * 4096)
+    (model,) = confined.run(rogue.lie, Found, tree, keep_all=True, how="spend", about=path).candidates
+    assert {part.path for part in model.spent} == {"model/.DS_Store"} and not model.folder.twins
+
+
+@pytest.mark.parametrize(
+    ("how", "limit", "said"),
+    [
+        ("crash", {}, "ended with signal"),
+        ("dawdle", {"seconds": 1}, "gave no answer in 1 s"),
+        ("grow", {"memory": 2**28}, "ran out of memory"),
+        ("pry", {}, "asked for something that was not listed"),
+    ],
+)
+def test_a_search_that_breaks_is_a_clear_failure(tree, monkeypatch, how, limit, said):
+    monkeypatch.setattr(confined, "_JAIL", confined._JAIL._replace(**limit))
+    with pytest.raises(Failure, match=f"could not be searched for models: .*{said}") as raised:
+        confined.run(rogue.fail, int, tree, keep_all=True, how=how)
+    assert raised.value.finding.code == "internal-error"
+
+
+def test_a_long_peek_comes_whole(tree, stick):
+    data = bytes(range(251)) * 10_000
+    (stick / "long").write_bytes(data)
+    options = {"path": str(stick), "listed": "long", "limit": len(data) - 1}
+    assert confined.run(rogue.reach, tuple[bool, bytes], tree, keep_all=True, **options) == (False, data[:-1])
