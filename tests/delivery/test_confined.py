@@ -1,6 +1,7 @@
 """Finding models runs in a confined child, and nothing is taken on that child's word."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from modelintake.delivery import confined
 from modelintake.delivery.find import Found, find, search
 from modelintake.delivery.view import TreeView
 from modelintake.source.tree import FolderTree
-from tests.delivery import rogue
+from tests.delivery import rogue, sticks
 
 
 @pytest.fixture
@@ -101,3 +102,24 @@ def test_a_long_peek_comes_whole(tree, stick):
     (stick / "long").write_bytes(data)
     options = {"path": str(stick), "listed": "long", "limit": len(data) - 1}
     assert confined.run(rogue.reach, tuple[bool, bytes], tree, keep_all=True, **options) == (False, data[:-1])
+
+
+def test_the_bookkeeping_of_every_layout_may_still_go(stick):
+    sticks.local_dir(stick / "download")
+    sticks.ollama_store(stick / "ollama")
+    sticks.ollama_store(stick / "colons", colon=":", seed=1)
+    snapshot = sticks.hub_cache(stick / "hub")
+    shutil.copytree(stick / "hub", stick / "copied")
+    link = snapshot / "config.json"
+    text = os.readlink(link)
+    link.unlink()
+    link.write_text(text)
+    tiny.write(stick / "download/__MACOSX/a/b", "litter")
+
+    def leavings(found):
+        return [(c.spent, [folder.twins for folder in c.folder.upwards()]) for c in found.candidates]
+
+    tree = FolderTree(stick)
+    claimed = leavings(search(TreeView(tree, keep_all=True), keep_all=True, archives=True))
+    assert len(claimed) == 5 and all(spent for spent, _ in claimed)
+    assert leavings(find(tree, keep_all=True)) == claimed
