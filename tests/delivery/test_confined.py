@@ -11,6 +11,8 @@ from modelintake.core.errors import Failure
 from modelintake.delivery import confined
 from modelintake.delivery.find import Found, find, search
 from modelintake.delivery.view import TreeView
+from modelintake.intake import Taken
+from modelintake.service.drop.clearing import removable
 from modelintake.source.tree import FolderTree
 from tests.delivery import rogue, sticks
 
@@ -21,7 +23,7 @@ def tree(stick, monkeypatch):
     for function in (rogue.lie, rogue.reach, rogue.fail):
         monkeypatch.setattr(function, "__module__", "rogue")
     tiny.gguf(stick / "model/a.gguf")
-    tiny.write(stick / "model/.DS_Store", "litter")
+    tiny.write(stick / "model/.DS_Store", b"\0\0\0\1Bud1")
     for path in ("letters/tax.pdf", "trees/oak.jpg", "lost+found/#12", f"model/x/blobs/{'1' * 64}"):
         tiny.write(stick / path, "private")
     os.link(tiny.write(stick.parent / "secret", "secret"), stick / "letters/hard.pdf")
@@ -78,7 +80,8 @@ def test_no_file_is_given_up_for_removal_on_the_childs_word(tree, stick, path):
     with open(stick / path, "ab") as file:
         file.write(b"x" * 4096)
     (model,) = confined.run(rogue.lie, Found, tree, keep_all=True, how="spend", about=path).candidates
-    assert {part.path for part in model.spent} == {"model/.DS_Store"} and not model.folder.twins
+    assert {part.path for part, _ in removable(tree, Taken(model))} == {"model/.DS_Store"}
+    assert not model.folder.twins
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """A second opinion on what the confined search found, from names and sizes alone.
 
 A search that is taken over can still group, name and leave out the delivery's files, as whoever filled the
-stick could. It cannot reach anything else, or have a file removed that the box has not kept.
+stick could. It cannot reach anything else. What it calls spent is looked at again in `bookkeeping.py`.
 """
 
 import dataclasses
@@ -19,19 +19,11 @@ from modelintake.delivery.listing import Part
 from modelintake.delivery.view import TreeView
 from modelintake.system.child import ChildError
 
-_DOWNLOAD_RECORD = re.compile(
-    r"(?:^|/)\.cache/huggingface/(?:download/|trees/|\.gitignore(?:\.lock)?$|CACHEDIR\.TAG$)"
-)
 _BLOB = re.compile(r"(?:^|/)blobs/(?:(?P<own>[0-9a-f]{40,64})|\w\w/[0-9a-f]{40,64})$")
-_OLLAMA_BLOB = re.compile(r"sha256.[0-9a-f]{64}")
-# The largest file that is a Hub cache's or an Ollama store's own, by the folder that it is in. Under
-# `snapshots` and `blobs`, that is a link which was copied as text.
-_STORE_RECORDS = dict.fromkeys(("refs", "trees", ".no_exist", "manifests"), limits.MANIFEST_BYTES)
-_STORE_RECORDS |= dict.fromkeys(("snapshots", "blobs"), 2 * limits.KIB)
 
 
 def check(found: object, view: TreeView) -> None:
-    """Raises ChildError if it is not sound. Takes out what a candidate calls spent and plainly is not."""
+    """Raises ChildError if it is not sound. Takes out any twin that is not named as a Hub cache's blob."""
     candidates = []
     for item in _within(found):
         if isinstance(item, Part):
@@ -42,7 +34,6 @@ def check(found: object, view: TreeView) -> None:
         elif isinstance(item, Candidate):
             candidates.append(item)
     _require(len(candidates) <= limits.DELIVERY_MODELS, "has too many models")
-    stores = {folder for folder, entries in view.listed.items() if any(map(_marks_a_store, entries))}
     parts_by_origin: dict[str, tuple[Part, ...]] = {}
     for candidate in candidates:
         _check_names(candidate)
@@ -54,7 +45,6 @@ def check(found: object, view: TreeView) -> None:
         if candidate.is_archive and not candidate.is_refused:
             archives = [m.file.origin for m in candidate.members.values() if m.role is Role.ASIDE]
             _require([*map(filenames.unicode, archives)] == [candidate.origin], "mistakes its archive")
-        candidate.spent = [part for part in candidate.spent if _is_disposable(part, stores)]
         for folder in candidate.folder.upwards():
             folder.twins = {claim: part for claim, part in folder.twins.items() if _is_blob(part, claim)}
 
@@ -97,26 +87,6 @@ def _check_names(candidate: Candidate) -> None:
         and not any("\0" in path for path in paths)
     )
     _require(is_sound, "has a path that leads out of the delivery")
-
-
-def _marks_a_store(name: str) -> bool:
-    return name in ("blobs", "snapshots") or (name.startswith("sha256") and bool(_OLLAMA_BLOB.match(name)))
-
-
-def _is_disposable(part: Part, stores: set[str]) -> bool:
-    """Whether it may go with no copy kept: it holds no data, or is a system's or a download's bookkeeping."""
-    path, entry = part
-    way = path.split("/")
-    if entry.kind == "link" or not entry.size or _DOWNLOAD_RECORD.search(path):
-        return True
-    if any(filenames.LITTER.fullmatch(name) and name.lower() != "lost+found" for name in way):
-        return True
-    if _OLLAMA_BLOB.fullmatch(entry.name):
-        return entry.size <= limits.PEEK_BYTES  # a model's config
-    return any(
-        entry.size <= _STORE_RECORDS.get(name, 0) and "/".join(way[:depth]) in stores
-        for depth, name in enumerate(way[:-1])
-    )
 
 
 def _is_blob(part: Part, claim: str) -> bool:
