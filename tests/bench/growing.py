@@ -5,10 +5,12 @@ import os
 import time
 from contextlib import redirect_stderr
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from fixtures import tiny
+from modelintake.judge import workspace
 from modelintake.service.drop.watcher import DropWatcher
 from modelintake.service.logs import open_log
 from modelintake.service.reporter import Reporter
@@ -22,7 +24,7 @@ _FOLDER_RUNTIMES = {"llama-server": "gguf", "llama-cpp-python": "gguf", "hub-cac
 
 
 def _register(top, kind, count):
-    """CPU seconds, since the wall clock would measure the disk's syncs."""
+    """In CPU seconds."""
     depot = Depot(top / f"{kind}-{count}-{time.monotonic_ns()}")
     depot.serve({"kind": kind})
     model = getattr(depot, _FOLDER_RUNTIMES[kind])("acme/m0")
@@ -34,9 +36,10 @@ def _register(top, kind, count):
     return Cost(seconds, 0)
 
 
-def registering(top):
+def registering(_):
     for kind in _FOLDER_RUNTIMES:
-        costs = in_turns(*(partial(_register, top, kind, count) for count in (1_000, 100)), rounds=3)
+        with workspace(Path("/dev/shm")) as top:  # thousands of syncs would take minutes on a disk
+            costs = in_turns(*(partial(_register, top, kind, count) for count in (1_000, 100)), rounds=3)
         compare(f"ten times 100 models to register, {kind}", *costs, most=12)
 
 

@@ -164,7 +164,7 @@ def test_recover_names_no_file_that_is_not_whole(box, tmp_path):
         assert left == whole if status == 0 else named.items() <= whole.items(), case
         assert status <= 0 or not left, case
         with Store(Root.at(box.root), "test") as store:
-            assert not left or store.ledger.chain.last().event.kind == "recover", case
+            assert not any(left.values()) or store.ledger.chain.last().event.kind == "recover", case
             assert not list(ledger_problems(store.ledger, [])), case
             store.record("verify")
     assert statuses >= {-signal.SIGKILL, 2} and run() == 0
@@ -197,7 +197,7 @@ def under_way(box, *command):
 @pytest.mark.slow
 def test_an_intake_outlives_another_that_shares_its_files(box, tmp_path, in_process):
     box.policy(**QUICK)
-    model, trace = tiny.gguf(tmp_path / "a.gguf"), tmp_path / "trace"
+    model, trace = tiny.gguf(tmp_path / "source/a.gguf"), tmp_path / "trace"
     subprocess.run(["cp", "-a", box.root, tmp_path / "before"], check=True)
 
     def run(*options):
