@@ -1,5 +1,7 @@
 """Each fault of the Hub, through the real client."""
 
+import shutil
+
 import pytest
 
 from fixtures import broken, checkpoints, tiny
@@ -80,3 +82,18 @@ def test_one_set_of_weights_and_one_projector():
     assert (choice.paths, choice.left) == (["config.json", WEIGHTS], copies)
     ggufs = ["a-Q4_K_M.gguf", "a-Q8_0.gguf", "mmproj-BF16.gguf", "mmproj-F16.gguf", "mmproj-F32.gguf"]
     assert choose(ggufs, ["Q4_K_M"]).paths == ["a-Q4_K_M.gguf", "mmproj-F16.gguf"]
+
+
+@pytest.mark.slow
+def test_repositories_with_no_weights_at_the_top(pack, hub, tmp_path):
+    for seed, part in enumerate(("fast", "slow")):
+        tiny.write(
+            tmp_path / f"parts/{part}/{part}.safetensors",
+            tiny.safetensors_bytes(tiny.safetensors_tensors(seed)),
+        )
+    for source in (tmp_path / "parts", tiny.safetensors(tmp_path / "words", files={WEIGHTS: None})):
+        hub.publish("acme/tiny", source)
+        (result,) = pack(expect=0)["results"]
+        paths = {path.relative_to(source).as_posix() for path in source.rglob("*.*")}
+        assert {file["path"] for file in result["files"] if file["installed"]} == paths
+        shutil.rmtree(tmp_path / "out")

@@ -233,7 +233,7 @@ def _survey(path: Path, entry: ListEntry, lock: str) -> tuple[int, str]:
     if not path.exists():
         hint = " A model on the Hub is written hf:org/name." * (entry.source.count("/") == 1)
         raise UsageError(f"There is no {path}. A path is taken from the list's own folder.{hint}")
-    found, sizes = find(FolderTree(path), keep_all=False), {}
+    found, sizes = find(FolderTree(path), keep_all=False, for_signing=True), {}
     for candidate in found.candidates:
         pickles = convert.sources(candidate.members) if entry.convert else ()
         for member in candidate.members.values():
