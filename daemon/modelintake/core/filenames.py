@@ -8,7 +8,13 @@ import unicodedata
 
 from modelintake.core.evidence import PACKAGE_FILE
 from modelintake.core.kinds import Kind
-from modelintake.core.model import OLLAMA_PARAMETERS, OLLAMA_SYSTEM, OLLAMA_TEMPLATE
+from modelintake.core.model import (
+    OLLAMA_MODELFILE,
+    OLLAMA_PARAMETERS,
+    OLLAMA_RENDERER,
+    OLLAMA_SYSTEM,
+    OLLAMA_TEMPLATE,
+)
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -22,7 +28,9 @@ def _endings(listed: str) -> tuple[str, ...]:
 # What a loader makes of a name
 
 MODELSCOPE_RECORDS = frozenset({".msc", ".mdl", ".mv"})  # pickles
-OLLAMA_LAYERS = frozenset({OLLAMA_TEMPLATE, OLLAMA_SYSTEM, OLLAMA_PARAMETERS})
+OLLAMA_LAYERS = frozenset(
+    {OLLAMA_TEMPLATE, OLLAMA_SYSTEM, OLLAMA_PARAMETERS, OLLAMA_RENDERER, OLLAMA_MODELFILE}
+)
 # At the top of a model, these say what it is and which parts it has.
 MODEL_SETTINGS = frozenset(
     f"{stem}.json"

@@ -25,6 +25,8 @@ Weightless = Literal["whole", "unproven"]
 OLLAMA_TEMPLATE = "ollama/template"
 OLLAMA_SYSTEM = "ollama/system"
 OLLAMA_PARAMETERS = "ollama/params.json"
+OLLAMA_RENDERER = "ollama/renderer.json"  # the store's config, of which the renderer and the parser are read
+OLLAMA_MODELFILE = "ollama/modelfile.txt"  # a Modelfile as it came, of which only the data lines are read
 
 
 class Source(Struct, frozen=True):
@@ -122,6 +124,24 @@ class Mention(Struct, frozen=True):
     is_base: bool = False  # there it is what the model was made from
 
 
+class GgufTraits(Struct, frozen=True):
+    """What decides how a GGUF model is served, and where. A size is 0 if the file does not state it."""
+
+    task: Literal["text", "embedding", "ranking"] = "text"
+    pooled: bool = False  # it says how its tokens' vectors become one
+    layers: int = 0
+    width: int = 0  # of a projector: the width of the model that it is made for
+    context: int = 0
+    cache_bytes: int = 0  # memory for each token of context
+    has_tokenizer: bool = False
+    has_template: bool = False
+    uses_tools: bool = False  # its chat template does
+    expects_images: bool = False
+    has_projector: bool = False  # in the same file, as only Ollama lays it out
+    ollama_only: str | None = None  # any other reason why Ollama loads it and llama.cpp does not
+    not_for_llama: str | None = None  # why neither does
+
+
 class Inspection(Struct, frozen=True):
     format: Format | None = None
     # A "repository" has no weights at its top: they are in sub-folders, or it has none.
@@ -138,6 +158,7 @@ class Inspection(Struct, frozen=True):
     base: str | None = None  # an adapter's base model, as the adapter names it
     projectors: tuple[str, ...] = ()  # the paths among the weights that are GGUF projectors
     needs: tuple[str, ...] = ()  # the other repositories that its findings name
+    gguf: GgufTraits | None = None  # also None for a model that release a3dfdd8 inspected
     edition: Edition = "current"
     dropped: tuple[str, ...] = ()  # paths that release a3dfdd8 gave to a loader, and that are not in `uses`
 

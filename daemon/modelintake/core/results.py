@@ -23,6 +23,9 @@ def no_progress(step: str, name: str, done: int, total: int) -> None:
     """The `Progress` for callers that show none."""
 
 
+Task = Literal["text", "embedding", "ranking", "classification", "image", "speech"]
+
+
 class Trial(Struct, frozen=True):
     """`ran` and `loaded` are passes; `structure` is the check for a model larger than free memory."""
 
@@ -33,6 +36,7 @@ class Trial(Struct, frozen=True):
     tokens_per_second: float | None = None
     peak_memory: int | None = None
     seconds: float | None = None
+    task: Task | None = None  # what the model was given to do, if it ran
 
 
 class FileResult(Struct, frozen=True):
@@ -53,6 +57,16 @@ class Alias(Struct, frozen=True):
     name: str
     file: str | None = None
     by: str | None = None
+
+
+RegistrationState = Literal["registered", "pending", "unsupported"]
+
+
+class RuntimeStanding(Struct, frozen=True):
+    runtime: str
+    state: RegistrationState
+    name: str
+    reason: str | None = None  # why it is not registered
 
 
 class Approval(Struct, frozen=True):
@@ -84,6 +98,7 @@ class Result(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     files: tuple[FileResult, ...] = ()
     registered: tuple[Registered, ...] = ()
+    runtimes: tuple[RuntimeStanding, ...] = ()  # each one that takes models of this format and name
     kind: str | None = None
     serial: int | None = None
     repo: str | None = None  # this and the commit only as they were signed
@@ -150,13 +165,19 @@ class Registration(Struct, frozen=True):
     target: str  # its URL or folder, so that a model can be taken out after the policy has changed
     name: str
     digest: str
-    state: Literal["registered", "pending", "unsupported"]
+    state: RegistrationState
     alias: str  # the name in the runtime's own terms
     receipt: str = ""  # the runtime's own mark of what we put there, which proves it ours
     findings: tuple[Finding, ...] = ()
     holds: tuple[str, ...] = ()  # digests that the runtime may serve under the alias
     bases: tuple[str, ...] = ()  # and digests of the base models that it may serve with them
     cause: str | None = None  # why it is pending
+
+    @property
+    def standing(self) -> RuntimeStanding:
+        said = " ".join(item.message for item in self.findings) or "It has not been asked yet."
+        reason = None if self.state == "registered" else self.cause or said
+        return RuntimeStanding(self.runtime, self.state, self.alias, reason)
 
 
 class Lingering(Struct, frozen=True):

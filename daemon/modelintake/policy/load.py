@@ -167,8 +167,9 @@ class NodeReader:
                     node, f"`{prefix}{word}` is missing." + " Add `version: 1`." * (word == "version")
                 )
         if kind is RuntimePolicy and (runtime := RUNTIME_KINDS.get(given.get("kind", ""))):
-            for useless in (word for word in ("dir", "url") if given.get(word) and word not in runtime.keys):
-                self.complain(node, f"a runtime of kind {given['kind']} takes no `{useless}`.")
+            for useless in sorted({"dir", "url", "api_key_file"} & given.keys() - {*runtime.keys}):
+                if given[useless]:
+                    self.complain(node, f"a runtime of kind {given['kind']} takes no `{useless}`.")
         urls = [registry.url for registry in given.get("registries", ()) if registry]
         for twice in sorted({url for url in urls if urls.count(url) > 1}):
             self.complain(node, f"`registries` has {twice} twice. Keep one of them.")

@@ -59,14 +59,15 @@ class TrialPolicy(Struct, frozen=True):
 
 class RuntimeKind(NamedTuple):
     adapter: str  # `module:Class` in `modelintake.runtimes`
-    keys: tuple[str, ...]  # which of `dir` and `url` it takes; the first says where it is
+    keys: tuple[str, ...]  # which of `dir`, `url` and `api_key_file` it takes; the first says where it is
 
 
 RUNTIME_KINDS = {
-    "llama-server": RuntimeKind("llama_server:LlamaServer", ("dir", "url")),
+    "llama-server": RuntimeKind("llama_server:LlamaServer", ("dir", "url", "api_key_file")),
     "hub-cache": RuntimeKind("hub_cache:HubCache", ("dir",)),
-    "ollama": RuntimeKind("ollama:Ollama", ("url",)),
-    "llama-cpp-python": RuntimeKind("llama_cpp_python:LlamaCppPython", ("dir", "url")),
+    "ollama": RuntimeKind("ollama:Ollama", ("url", "api_key_file")),
+    "llama-cpp-python": RuntimeKind("llama_cpp_python:LlamaCppPython", ("dir", "url", "api_key_file")),
+    "folder": RuntimeKind("plain_folder:PlainFolder", ("dir",)),
 }
 
 
@@ -74,6 +75,7 @@ class RuntimePolicy(Struct, frozen=True):
     kind: Annotated[str, "runtime"]
     dir: Folder | None = None
     url: LoopbackUrl | None = None
+    api_key_file: FilePath | None = None
     names: tuple[str, ...] = ("*",)
     formats: tuple[Format, ...] = ("safetensors", "gguf")
 

@@ -246,6 +246,7 @@ class Ledger:
             result,
             path=model.path,
             registered=tuple(Registered(r.runtime, r.alias) for r in ours if r.state == "registered"),
+            runtimes=tuple(r.standing for r in ours),
             findings=tidy([*result.findings, *(item for r in ours for item in r.findings)]),
         )
 

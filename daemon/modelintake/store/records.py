@@ -44,6 +44,7 @@ class StoredTrial(Struct):
     tokens_per_second: float | None = None
     peak_memory: int | None = None
     seconds: float | None = None
+    task: str | None = None
 
 
 class StoredFile(Struct):
@@ -156,6 +157,22 @@ class StoredMention(Struct):
     is_base: bool = False
 
 
+class StoredGgufTraits(Struct):
+    task: str = "text"
+    pooled: bool = False
+    layers: int = 0
+    width: int = 0
+    context: int = 0
+    cache_bytes: int = 0
+    has_tokenizer: bool = False
+    has_template: bool = False
+    uses_tools: bool = False
+    expects_images: bool = False
+    has_projector: bool = False
+    ollama_only: str | None = None
+    not_for_llama: str | None = None
+
+
 class StoredInspection(Struct):
     format: str | None = None
     kind: str = "model"
@@ -171,6 +188,7 @@ class StoredInspection(Struct):
     base: str | None = None
     projectors: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()
+    gguf: StoredGgufTraits | None = None
     edition: str = "former"
     dropped: tuple[str, ...] = ()
 

@@ -3,9 +3,10 @@
 from typing import Literal, NamedTuple
 
 from modelintake.core import text
+from modelintake.core.model import GgufTraits
 from modelintake.formats import gguf, jsonfile, remote_code, tokenizers
 from modelintake.formats.contents import Contents
-from modelintake.formats.gguf import vocabulary
+from modelintake.formats.gguf import traits, vocabulary
 from modelintake.formats.report import Report, quote
 
 GgufKind = Literal["model", "adapter", "projector", "imatrix"]
@@ -30,6 +31,7 @@ class Summary(NamedTuple):
     licenses: list[str]
     base: str | None
     has_vocabulary: bool
+    traits: GgufTraits
 
 
 def check(contents: Contents, path: str, header: gguf.GgufHeader) -> Summary:
@@ -58,6 +60,7 @@ def check(contents: Contents, path: str, header: gguf.GgufHeader) -> Summary:
         list(filter(None, licenses)),
         header.text("general.base_model.0.repo_url") or header.text("general.base_model.0.name"),
         f"{_VOCABULARY}tokens" in header.metadata,
+        traits.of(header),
     )
 
 

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from modelintake.core import text
 from modelintake.core.model import Inspection
 from modelintake.formats.contents import Contents
+from modelintake.formats.gguf import traits
 from modelintake.formats.gguf.gguf_metadata import Summary
 from modelintake.formats.report import quote
 
@@ -42,7 +43,7 @@ def describe(contents: Contents, files: dict[str, Summary | None]) -> Inspection
         contents.report(models[1]).add("malformed", f"This is a second model, beside {models[0]}.", fix)
     if not (main := next(iter(models or wholes), None)):
         return Inspection()
-    summary = wholes[main]
+    summary, shards = wholes[main], next(paths for paths in sets.values() if main in paths)
     assert summary.kind != "imatrix"
     return Inspection(
         kind=summary.kind,
@@ -51,6 +52,7 @@ def describe(contents: Contents, files: dict[str, Summary | None]) -> Inspection
         license_file=main if summary.licenses else None,
         base=summary.base if summary.kind == "adapter" else None,
         projectors=tuple(projectors) if models else (),
+        gguf=traits.of_shards([part.traits for path in shards if (part := files[path])]),
     )
 
 
