@@ -82,14 +82,16 @@ clean:
 	$(PIP) install 'torch==$(TORCH)+cpu' 2>/dev/null || \
 	    { $(PIP) install uv && $(BIN)/uv pip install --python $(BIN)/python --torch-backend cpu 'torch==$(TORCH)'; }
 	$(PIP) install --find-links $(CACHE)/wheels --only-binary llama-cpp-python --editable '.[transformers,llama]'
+	$(PIP) install sentence-transformers  # a client that the tests use
 	touch $@
 
 # Compiled once, for any x86-64 or Arm machine and not only for this one. It takes some minutes.
+# The trial needs its libmtmd to load a projector.
 llama-wheel: .venv/.core
-	ls $(CACHE)/wheels/llama_cpp_python-$$(sed -n 's/.*==\([^ ]*\) .*/\1/p' $(LLAMA))-*.whl >/dev/null 2>&1 || \
+	grep -qs libmtmd $(CACHE)/wheels/llama_cpp_python-$$(sed -n 's/.*==\([^ ]*\) .*/\1/p' $(LLAMA))-*.whl || \
 	CMAKE_BUILD_PARALLEL_LEVEL=$$(nproc) \
-	CMAKE_ARGS='-DGGML_NATIVE=OFF -DGGML_OPENMP=OFF -DLLAVA_BUILD=OFF -DLLAMA_OPENSSL=OFF' \
-	    $(PIP) wheel --no-deps --wheel-dir $(CACHE)/wheels --require-hashes --requirement $(LLAMA)
+	CMAKE_ARGS='-DGGML_NATIVE=OFF -DGGML_OPENMP=OFF -DLLAMA_OPENSSL=OFF' \
+	    $(PIP) wheel --no-deps --no-cache-dir --wheel-dir $(CACHE)/wheels --require-hashes --requirement $(LLAMA)
 
 # Real Ollama, llama.cpp, oras and cosign. With neither these nor micromamba, the tests that need them skip.
 # Each has its own prefix, because in a shared one Ollama loads llama.cpp's libggml and crashes.

@@ -112,7 +112,7 @@ def test_smollm_signed_and_dropped_needs_no_approval(box, tmp_path, signer, form
         ("openai-community/gpt2", None),
         ("google-t5/t5-small", "ran"),
         ("sentence-transformers/all-MiniLM-L6-v2", "ran"),
-        ("openai/whisper-tiny", "loaded"),
+        ("openai/whisper-tiny", "ran"),
         ("timm/resnet18.a1_in1k", "not-tried"),
     ],
 )

@@ -238,6 +238,8 @@ class Box:
     def set_up(self, preset: str) -> bool:
         """Make what a box needs and does not have. Says whether the policy was written."""
         from modelintake.packing import keypair
+        from modelintake.runtimes.target import lay_out
+        from modelintake.upkeep import policies
         from modelintake.upkeep.setup import set_up
 
         root = self.root
@@ -249,6 +251,7 @@ class Box:
         become_service_user(root)
         create(root, self.actor)
         self._caught_up().keep_reserve()
+        lay_out(root, policies.in_force(root))
         return wrote
 
     def approve(self, number: int, reason: str, hashes: Sequence[str]) -> Result:

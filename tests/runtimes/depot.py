@@ -10,6 +10,7 @@ import msgspec
 from fixtures import tiny
 from modelintake.policy.schema import Policy
 from modelintake.runtimes import clashes, reconcile
+from modelintake.runtimes.target import lay_out
 from modelintake.store.ledger import Ledger
 from modelintake.store.store import create
 from modelintake.system.root import Root
@@ -21,6 +22,7 @@ class Depot:
         folder.mkdir(parents=True)
         self.root, self.models = Root.at(folder), {}
         create(self.root, "test")
+        lay_out(self.root, None)
         self.llama, self.hub = self.root.runtimes / "llama", self.root.runtimes / "hub"
         self.config = self.root.runtimes / "llama-cpp-python/config.json"
         self.serve({"kind": "llama-server"}, {"kind": "hub-cache"}, {"kind": "llama-cpp-python"})

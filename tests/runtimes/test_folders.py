@@ -176,7 +176,7 @@ def test_a_file_name_stays_text_in_every_config(depot):
     assert not depot.reconcile()
     assert [path.name for path in (depot.llama / "acme--tiny").iterdir()] == ["model.gguf"]
     assert json.loads(depot.config.read_text()) == {
-        "models": [{"model_alias": "acme/tiny", "model": f"{model.path}/{HOSTILE}.gguf"}]
+        "models": [{"model_alias": "acme/tiny", "model": f"{model.path}/{HOSTILE}.gguf", "n_ctx": 512}]
     }
     assert "\x1b" not in depot.config.read_text()
 

@@ -30,7 +30,9 @@ def paths(info, inside=()):
 def test_every_field_is_stored(kind):
     wanted, stored = (set(paths(msgspec.inspect.type_info(one))) for one in (kind, STORED[kind]))
     if kind.__name__ == "Model":  # these belong to a name, and the ledger fills them in for each
-        wanted = {field for field in wanted if not field.startswith(("alias", "revisions"))}
+        wanted = {field for field in wanted if not field.startswith(("alias", "revisions", "tried_on"))}
+    if kind.__name__ == "Result":  # the ledger's view makes this from the registrations
+        wanted = {field for field in wanted if not field.startswith("runtimes")}
     assert wanted and sorted(wanted - stored) == []
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from modelintake.core.model import Inspection, Use, digest_of
 from modelintake.core.results import FileResult, Model
+from modelintake.formats.gguf import traits
 
 
 def describe(folder, name="acme/tiny", **inspection):
@@ -22,6 +23,10 @@ def describe(folder, name="acme/tiny", **inspection):
     }
     form = "gguf" if any(path.endswith(".gguf") for path in uses) else "safetensors"
     digest = digest_of((file.path, file.sha256) for file in files)
+    if form == "gguf":
+        projectors = list(inspection.get("projectors", ()))
+        shards = [path for path in uses if path.endswith(".gguf") and path not in projectors]
+        inspection.setdefault("gguf", traits.read(traits.ModelFiles(str(folder), shards, projectors)))
     return Model(name, digest, str(folder), tuple(files), Inspection(form, uses=uses, **inspection))
 
 

@@ -81,6 +81,7 @@ def registered(result: Result) -> str:
 def trial_line(trial: Trial) -> str:
     facts = [
         f"{trial.outcome} in {trial.loader}" if trial.loader else trial.outcome,
+        trial.task not in (None, "text") and f"tried on {trial.task}",
         trial.tokens_per_second and f"{trial.tokens_per_second:.1f} tokens/s",
         trial.peak_memory and f"peak memory {text.size(trial.peak_memory)}",
         trial.answer and f'answered "{text.shorten(trial.answer.strip())}"',

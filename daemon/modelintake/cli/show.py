@@ -18,14 +18,17 @@ def command(root: Root, which: str, as_json: bool) -> None:
     A NAME stands for the installed model, or else for the latest intake with that name.
     """
     with open_box(root) as box:
-        result, events, layers = box.details(text.printable(which))
+        result, events, layers, clients = box.details(text.printable(which))
     history = [(event.seq, event.time, event.kind, event.actor, event.reason) for event in events]
     if as_json:
         shown = [dict(zip(("seq", "time", "kind", "actor", "reason"), row, strict=True)) for row in history]
-        emit(results=[result], history=shown, layers=layers)
+        emit(results=[result], history=shown, layers=layers, clients=[one._asdict() for one in clients])
         return
     print_headline(result)
     print_table(((f"{label}:", value) for label, value in _facts(result).items() if value), indent="  ")
+    if clients:
+        say("Use")
+        print_table(((one.runtime, one.line) for one in clients), indent="  ")
     if result.findings:
         say("Findings")
         print_findings(result.findings)

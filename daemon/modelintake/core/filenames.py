@@ -31,6 +31,7 @@ MODELSCOPE_RECORDS = frozenset({".msc", ".mdl", ".mv"})  # pickles
 OLLAMA_LAYERS = frozenset(
     {OLLAMA_TEMPLATE, OLLAMA_SYSTEM, OLLAMA_PARAMETERS, OLLAMA_RENDERER, OLLAMA_MODELFILE}
 )
+PROCESSOR_SETTINGS = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
 # At the top of a model, these say what it is and which parts it has.
 MODEL_SETTINGS = frozenset(
     f"{stem}.json"

@@ -113,6 +113,7 @@ FOUND_BYTES = 256 * MIB  # that search's answer, about 400 bytes for each file o
 REPORT_BYTES = 64 * MIB  # a confined child's answer
 CHILD_STDERR_BYTES = 16 * KIB  # the end of a confined child's error output that is kept
 ANSWER_CHARS = 4_000  # a model's answer that is recorded in a trial
+API_KEY_BYTES = 64 * KIB  # the file that holds a runtime's API key
 RUNTIME_REPLY_BYTES = 64 * MIB  # one reply from a runtime
 RUNTIME_SECONDS = 8  # a runtime's time to answer, or to take more of an upload, before the allowance for size
 JOURNAL_HEADS = 100_000  # the latest ledger heads in the journal that `verify` compares

@@ -138,8 +138,18 @@ class GgufTraits(Struct, frozen=True):
     uses_tools: bool = False  # its chat template does
     expects_images: bool = False
     has_projector: bool = False  # in the same file, as only Ollama lays it out
+    projector: str | None = None  # the path of the one that runtimes are given
     ollama_only: str | None = None  # any other reason why Ollama loads it and llama.cpp does not
     not_for_llama: str | None = None  # why neither does
+
+    @property
+    def ollamas_own(self) -> str | None:
+        """Why only Ollama loads it."""
+        return "it holds its projector in the same file" if self.has_projector else self.ollama_only
+
+    def fits(self, model: "GgufTraits") -> bool:
+        """Whether this projector's width allows it to be that model's."""
+        return not (self.width and model.width) or self.width == model.width
 
 
 class Inspection(Struct, frozen=True):

@@ -151,6 +151,7 @@ class Model(Struct, frozen=True):
     revisions: tuple[str, ...] = ()
     alias: Alias | None = None  # set where `name` is an alias
     alias_of: str | None = None  # and then the model's own name
+    tried_on: Task | None = None  # what it did in its trial, if it ran
 
     @property
     def tree(self) -> str:

@@ -10,7 +10,16 @@ from modelintake.core import filenames, limits, names, private_names
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Role
 from modelintake.core.text import plural
-from modelintake.delivery import companions, confined, evidence, identify, losses, repositories, revisions
+from modelintake.delivery import (
+    companions,
+    confined,
+    evidence,
+    identify,
+    losses,
+    modelfiles,
+    repositories,
+    revisions,
+)
 from modelintake.delivery.archives import with_models, without_halves
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.layouts import (
@@ -98,8 +107,9 @@ def _group(listing: Listing, pins: Pins, *, archives: bool, for_signing: bool) -
         evidence.mark_listed(folder, listing)
     _search(listing, pieces.find)
     identify.identify(listing)
-    candidates += repositories.joined(_search(listing, safetensors.find), listing)
-    candidates += _search(listing, *_MODELS)
+    models = repositories.joined(_search(listing, safetensors.find), listing) + _search(listing, *_MODELS)
+    modelfiles.attach(models, listing)
+    candidates += models
     if not (for_signing and _in_focus(candidates, tree.focus)):  # a package holds one model
         candidates += weightless.find(listing, pins, for_signing=for_signing)
     candidates = _in_focus(candidates, tree.focus)

@@ -7,7 +7,7 @@ from typing import Any
 from modelintake.core import filenames, limits
 from modelintake.core.errors import Refusal
 from modelintake.core.kinds import Kind
-from modelintake.core.model import OLLAMA_TEMPLATE
+from modelintake.core.model import OLLAMA_MODELFILE
 from modelintake.formats import bad_downloads, jsonfile, ollama, pickles, remote_code, tokenizers
 from modelintake.formats.contents import Contents
 
@@ -21,6 +21,9 @@ _PIECE_FIELDS = {(1, _BYTES), (2, 5), (3, _VARINT)}  # text, score, type
 def check(contents: Contents, path: str) -> Any:
     """A file that a loader reads. Gives a JSON file's document, and None for any other."""
     head, size, name = contents.head(path), contents.files[path].size, filenames.base_name(path)
+    if path == OLLAMA_MODELFILE:
+        _check_modelfile(contents, path)
+        return None
     kind = _check_kind(contents, path, head, size)
     try:
         bad_downloads.check_download(head, size)
@@ -49,6 +52,24 @@ def check_document(contents: Contents, path: str) -> None:
         contents.leave_out(path, f"This document is not installed. {refusal}")
 
 
+def _check_modelfile(contents: Contents, path: str) -> None:
+    """The weights can do without it, so one that cannot be read refuses nothing."""
+    try:
+        _check_kind(contents, path, contents.head(path), contents.files[path].size)
+        _check_ollama_layer(contents, path)
+    except Refusal as refusal:
+        del contents.uses[path]
+        message = f"The Modelfile cannot be read, so none of it reaches Ollama. {refusal}"
+        contents.report(path).add("set-aside", message, "Correct it, and bring the model again.")
+
+
+def _check_ollama_layer(contents: Contents, path: str) -> None:
+    data = contents.read(path, limits.TEMPLATE_BYTES)
+    if template := ollama.settings(path, data, contents.report(path)).get("template"):
+        source = template.encode() if path == OLLAMA_MODELFILE else data
+        contents.check_template(path, "Ollama's template", source, "go")
+
+
 def _check_kind(contents: Contents, path: str, head: bytes, size: int) -> Kind:
     """Refuse a program, or a pickle of any protocol. Gives the file's kind."""
     kind = bad_downloads.check_any(head, size)
@@ -60,9 +81,7 @@ def _check_kind(contents: Contents, path: str, head: bytes, size: int) -> Kind:
 
 def _read(contents: Contents, path: str, name: str) -> Any:
     if path in filenames.OLLAMA_LAYERS:
-        ollama.check(path, data := contents.read(path, limits.TEMPLATE_BYTES), contents.report(path))
-        if path == OLLAMA_TEMPLATE:
-            contents.check_template(path, "Ollama's template", data, "go")
+        _check_ollama_layer(contents, path)
         return None
     if name.endswith(".json"):
         data, report = contents.read(path, limits.JSON_BYTES), contents.report(path)

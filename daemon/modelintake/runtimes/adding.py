@@ -104,6 +104,8 @@ class Adder:
         receipt = receipt_of(row)
         if (row.digest, receipt.base, receipt.url) != (model.digest, base and base.digest, self.runtime.url):
             return False
+        if receipt.key_file != self.runtime.key_file:
+            return False
         if held is None:  # a runtime that is merely down has lost nothing
             return True
         if row.state == "unsupported":
@@ -130,7 +132,8 @@ class Adder:
             row = self.target.rows.get(name) or self.target.blank(model)
             if (row.digest, receipt_of(row).base) != (model.digest, base and base.digest):
                 row = with_receipt(replace(row, findings=(), cause=None), base=base and base.digest, deaths=0)
-            self.target.put(with_receipt(replace(row, digest=model.digest, state="pending"), url=runtime.url))
+            row = replace(row, digest=model.digest, state="pending")
+            self.target.put(with_receipt(row, url=runtime.url, key_file=runtime.key_file))
 
         def lock_again() -> None:
             nonlocal is_unlocked

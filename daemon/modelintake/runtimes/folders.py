@@ -19,21 +19,25 @@ FOREIGN = "foreign"  # the mark of whatever does not point into our store
 class FolderRuntime:
     default_folder: str  # in the state's `runtimes`
 
-    def __init__(self, root: Root, folder: Path, url: str | None) -> None:
+    def __init__(self, root: Root, folder: Path, url: str | None, key_file: str | None = None) -> None:
         self.root, self.folder, self.target, self.url = root, folder, str(folder), url
+        self.key_file = key_file
         self._server: Server | None = None
 
     @classmethod
     def open(cls, root: Root, rules: RuntimePolicy, policy: Policy) -> Self:
-        return cls(root, Path(rules.dir or root.runtimes / cls.default_folder), rules.url)
+        return cls(root, Path(rules.dir or root.runtimes / cls.default_folder), rules.url, rules.api_key_file)
 
     @property
     def server(self) -> "Server":
         from modelintake.runtimes.loopback import Server  # most boxes never need HTTP
 
         assert self.url
-        self._server = self._server or Server(self.url)
+        self._server = self._server or Server(self.url, self.key_file)
         return self._server
+
+    def lay_out(self) -> None:
+        make_folder(self.folder)
 
     def version(self) -> str:
         return ""  # what a folder cannot take does not depend on who reads it
@@ -72,6 +76,6 @@ def make_folder(folder: Path) -> None:
     """Open to all whatever our umask is: the folder above decides who gets in."""
     if not folder.is_dir():
         make_folder(folder.parent)
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
         folder.chmod(0o755)
         sync_folder(folder.parent)

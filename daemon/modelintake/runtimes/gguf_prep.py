@@ -1,4 +1,4 @@
-"""Getting a GGUF model ready for Ollama, which cannot load shards and dies of a missing `block_count`."""
+"""Getting a GGUF model ready for Ollama, which cannot load shards."""
 
 import shutil
 from collections.abc import Iterator
@@ -18,17 +18,6 @@ from modelintake.trial import parts
 
 _WORK = "modelintake.runtimes.gguf_work"
 _MERGED = "merged.gguf"
-
-
-def check_layers(model: Model) -> None:
-    """The trial stops such a file, but trials can be off, and their holds can be approved."""
-    path = Path(model.path, parts.weights(model)[0])
-    try:
-        sound = run_confined(f"{_WORK}:states_its_layers", str(path), bool, Jail([path]))
-    except Refusal as refusal:
-        raise NotNow(f"{path} has changed: {refusal}", "Run `modelintake verify`.") from refusal
-    if not sound:
-        raise Unsupported("The file has no `block_count`, and the first chat would kill the whole server.")
 
 
 @contextmanager

@@ -22,11 +22,6 @@ class Merge(Struct, frozen=True):
     out: str
 
 
-def states_its_layers(path: str) -> bool:
-    header = _header(path)
-    return bool(header.integer(f"{header.text('general.architecture')}.block_count"))
-
-
 def merge(request: Merge) -> str:
     """Write the shards as one file, and return its SHA-256."""
     digest = hashlib.sha256()

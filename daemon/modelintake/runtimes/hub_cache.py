@@ -4,7 +4,10 @@
 the model is a second snapshot of the same tree, and its tags point at that.
 """
 
+import json
 import os
+import re
+import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +32,25 @@ class HubCache(FolderRuntime):
 
     def alias(self, name: str) -> str:
         return name.replace(":", "-")
+
+    def client_line(self, alias: str, model: Model) -> str:
+        uses = model.inspection.uses
+        if model.inspection.kind == "pipeline":
+            library, call = "diffusers", "DiffusionPipeline.from_pretrained"
+        elif model.inspection.kind == "adapter":
+            library, call = "peft", "AutoPeftModel.from_pretrained"
+        elif "modules.json" in uses:
+            library, call = "sentence_transformers", "SentenceTransformer"
+        elif len(names := model.inspection.architectures) > 1 and re.fullmatch(
+            r"[A-Z]\w+", names[1], re.ASCII
+        ):
+            library, call = "transformers", f"{names[1]}.from_pretrained"
+        else:
+            library, call = "huggingface_hub", "snapshot_download"
+        # sentence-transformers puts a namespace of its own before a bare name.
+        place = model.path if library == "sentence_transformers" and "/" not in alias else alias
+        code = f"import {library}; {library}.{call}({json.dumps(place)})"
+        return f"HF_HUB_CACHE={shlex.quote(self.target)} HF_HUB_OFFLINE=1 python -c {shlex.quote(code)}"
 
     def marks(self) -> dict[str, str]:
         held = {}

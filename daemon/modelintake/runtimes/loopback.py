@@ -14,8 +14,10 @@ from urllib.parse import urlsplit
 import msgspec
 
 from modelintake.core import limits, text
+from modelintake.core.errors import UsageError
 from modelintake.runtimes.protocol import Died, Down, NotNow, Silent
 from modelintake.system import patience, pulse
+from modelintake.system.files import decode, read_bounded
 
 T = TypeVar("T")
 
@@ -31,8 +33,8 @@ class Response(NamedTuple):
 class Server:
     """One that stays silent is remembered, so that it costs one wait and not one for each model."""
 
-    def __init__(self, url: str) -> None:
-        self.url = url
+    def __init__(self, url: str, key_file: str | None = None) -> None:
+        self.url, self._key_file = url, key_file
         self._patience = patience.current()
         self._silent: str | None = None
         self._glance = self._patience.glance
@@ -49,10 +51,30 @@ class Server:
             if self._glance:
                 self._look_for_life(self._glance)
                 self._glance = None
-            return self._call(method, path, body, limits.RUNTIME_SECONDS, size)
+            reply = self._call(method, path, body, limits.RUNTIME_SECONDS, size)
         except Down:
             self._patience.silent.pop(self.url, None)
             raise
+        if reply.status == 401 and self._key_file:
+            raise NotNow(f"{self.url} rejects the API key in {self._key_file}.", "Put its key in that file.")
+        if reply.status == 401:
+            fix = "Put the key in a file, and name that as the runtime's `api_key_file` in the policy."
+            raise NotNow(f"{self.url} wants an API key, and the runtime has no `api_key_file`.", fix)
+        return reply
+
+    def _authorization(self) -> dict[str, str]:
+        """The file is read for each call, so that a new key needs no reload. Its first key counts."""
+        if not self._key_file:
+            return {}
+        fix = "Put the key in that file, on a line of its own, and let the service user read it."
+        try:
+            lines = decode(read_bounded(Path(self._key_file), limits.API_KEY_BYTES)).splitlines()
+        except (OSError, UsageError) as error:
+            raise NotNow(f"The API key in {self._key_file} cannot be read: {error}", fix) from error
+        key = next((line for line in map(str.strip, lines) if line and not line.startswith("#")), "")
+        if not (key and key.isascii() and key.isprintable()):
+            raise NotNow(f"{self._key_file} holds no API key.", fix)
+        return {"Authorization": f"Bearer {key}"}
 
     def _call(self, method: str, path: str, body: object, seconds: float, size: int = 0) -> Response:
         began = time.monotonic()
@@ -142,12 +164,13 @@ class Server:
     def _exchange(self, link: socket.socket, method: str, path: str, body: object) -> Response:
         connection = http.client.HTTPConnection(urlsplit(self.url).netloc, blocksize=limits.MIB)
         connection.sock, connection.auto_open = link, 0
+        headers = self._authorization()
         if isinstance(body, Path):
             with body.open("rb") as file:
-                connection.request(method, path, file, {"Content-Length": str(body.stat().st_size)})
+                connection.request(method, path, file, headers | {"Content-Length": str(body.stat().st_size)})
         else:
             data = None if body is None else msgspec.json.encode(body)
-            connection.request(method, path, data, {"Content-Type": "application/json"})
+            connection.request(method, path, data, headers | {"Content-Type": "application/json"})
         with connection.getresponse() as response:
             data = response.read(limits.RUNTIME_REPLY_BYTES + 1)
         if len(data) > limits.RUNTIME_REPLY_BYTES:

@@ -49,6 +49,7 @@ class Runtime(Protocol):
     kind: str
     target: str
     url: str | None
+    key_file: str | None
     formats: tuple[Format, ...]
 
     @classmethod
@@ -57,6 +58,12 @@ class Runtime(Protocol):
 
     def alias(self, name: str) -> str:
         """A model's name under this runtime's rules."""
+
+    def lay_out(self) -> None:
+        """Make what its server needs in order to start with no model."""
+
+    def client_line(self, alias: str, model: Model) -> str:
+        """A line for a shell or a program that uses the model there."""
 
     def marks(self) -> dict[str, str]:
         """The mark under each alias, whoever put it there."""

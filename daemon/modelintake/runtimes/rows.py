@@ -27,6 +27,7 @@ class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
     marks: tuple[str, ...] = ()  # ours under the alias: one, or the old and the new during a change
     base: str | None = None  # the digest of the model that an adapter was applied to
     url: str | None = None  # so that the server can be told even after it has left the policy
+    key_file: str | None = None  # and with its API key
     version: str = ""  # of the runtime that turned the model down
     deaths: int = 0  # times that the runtime went away while it took this model
 

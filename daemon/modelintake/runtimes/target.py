@@ -44,6 +44,25 @@ def open_runtime(root: Root, policy: Policy | None, rules: RuntimePolicy) -> Run
     return adapter.open(root, rules, policy or Policy(version=1))
 
 
+def lay_out(root: Root, policy: Policy | None) -> None:
+    """Make each kind's usual folder and those that the policy names, so that a server can start on them."""
+    for rules in (*map(RuntimePolicy, RUNTIME_KINDS), *(policy.runtimes if policy else ())):
+        with suppress(*SETBACKS):  # the first model for that runtime says why
+            open_runtime(root, policy, rules).lay_out()
+
+
+def client_line(root: Root, row: Registration, model: Model) -> str:
+    """What a program or a shell would use to reach a registered model."""
+    return _open_for(root, None, row).client_line(row.alias, model)
+
+
+def _open_for(root: Root, policy: Policy | None, row: Registration) -> Runtime:
+    """The runtime as it was when the row was written."""
+    place = {"url": receipt_of(row).url, "api_key_file": receipt_of(row).key_file}
+    place[RUNTIME_KINDS[row.runtime].keys[0]] = row.target
+    return open_runtime(root, policy, msgspec.convert({"kind": row.runtime, **place}, RuntimePolicy))
+
+
 def is_wanted(runtime: Runtime, entries: Sequence[RuntimePolicy], model: Model) -> bool:
     """An alias goes where its model goes. Only one that an admin typed can open another runtime to it."""
     form = model.inspection.format
@@ -61,9 +80,7 @@ def targets_of(root: Root, policy: Policy | None, ledger: Registrations) -> list
         targets.setdefault((runtime.kind, runtime.target), Target(root, runtime, ledger)).rules.append(rules)
     for row in ledger.registrations():
         if (row.runtime, row.target) not in targets:
-            place = {"url": receipt_of(row).url, RUNTIME_KINDS[row.runtime].keys[0]: row.target}
-            former = msgspec.convert({"kind": row.runtime, **place}, RuntimePolicy)
-            targets[row.runtime, row.target] = Target(root, open_runtime(root, policy, former), ledger)
+            targets[row.runtime, row.target] = Target(root, _open_for(root, policy, row), ledger)
         targets[row.runtime, row.target].rows[row.name] = row
     return list(targets.values())
 
@@ -166,6 +183,8 @@ class Target:
         with locks.attempt(self.upload_lock, locks.EVERY_SLOT) as alone, suppress(*SETBACKS):
             if alone:  # otherwise what looks half made is somebody's upload
                 self.runtime.tidy()
+            if self.rules:
+                self.runtime.lay_out()
         wanted = {m.name: m.digest for m in self.ledger.installed() if self.wants(m) or not by_policy}
         digests = set(wanted.values())
 

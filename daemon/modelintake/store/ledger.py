@@ -20,6 +20,7 @@ from modelintake.store.database import Database
 from modelintake.system.root import Root
 
 _PAGE = 200
+_TRIED_ON = "json_extract(result, '$.trial.task')"
 # Of an intake, as a JSON list. A record of format 1 has at most a signed commit, among its facts.
 _REVISIONS = (
     "coalesce(json_extract(result, '$.revisions'), "
@@ -322,12 +323,14 @@ class Ledger:
         with self.consistent():
             others = aliases.serving(self.db)
             rows = self.db.run(
-                f"SELECT name, tree, model, {_REVISIONS} FROM names JOIN intakes ON id = current "
-                "JOIN models USING (tree) WHERE NOT damaged ORDER BY name"
+                f"SELECT name, tree, model, {_REVISIONS}, {_TRIED_ON} FROM names "
+                "JOIN intakes ON id = current JOIN models USING (tree) WHERE NOT damaged ORDER BY name"
             )
         own = {
-            name.lower(): replace(self._model(tree, stored), name=name, revisions=_read_revisions(asked_as))
-            for name, tree, stored, asked_as in rows
+            name.lower(): replace(
+                self._model(tree, stored), name=name, revisions=_read_revisions(asked_as), tried_on=task
+            )
+            for name, tree, stored, asked_as, task in rows
         }
         found = ((own.get(of.lower()), alias) for of, alias in others)
         return [*own.values(), *(replace(m, name=a.name, alias=a, alias_of=m.name) for m, a in found if m)]

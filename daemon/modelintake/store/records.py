@@ -169,6 +169,7 @@ class StoredGgufTraits(Struct):
     uses_tools: bool = False
     expects_images: bool = False
     has_projector: bool = False
+    projector: str | None = None
     ollama_only: str | None = None
     not_for_llama: str | None = None
 

@@ -19,15 +19,23 @@ import numpy as np
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
 from modelintake.core.errors import Refusal
-from modelintake.formats import gguf, layout
-from modelintake.formats.report import Report
 from modelintake.trial import sample
-from modelintake.trial.steps import RUNAWAY, Answer, Files, Job, Limit, Loaded, check_output, room_for_answer
+from modelintake.trial.steps import (
+    PASSAGES,
+    RUNAWAY,
+    Answer,
+    Files,
+    Job,
+    Limit,
+    Loaded,
+    check_output,
+    room_for_answer,
+)
 
 _LOG_ERROR = 4  # the highest of ggml's levels; the bindings' own comment lists them in an older order
 _TOO_NEW = re.compile(
     r"unknown (model architecture|pre-tokenizer type|tokenizer)|unsupported model architecture"
-    r"|invalid ggml type|cannot be used as main model"
+    r"|invalid ggml type|cannot be used as main model|unknown projector type"
 )
 _NO_MEMORY = re.compile(r"(failed|unable) to allocate|bad_alloc|cannot allocate memory", re.IGNORECASE)
 _CHECK_TOKENS = 64
@@ -60,12 +68,6 @@ def _path(files: Files) -> bytes:
     return os.fsencode(Path(files.folder, files.weights[0]))
 
 
-def _has_built_in_projector(files: Files) -> bool:
-    with open(_path(files), "rb") as file:
-        tensors = layout.read(gguf.reader, file, Report()).layout.tensors
-    return any(tensor.name.startswith(("v.blk.", "a.blk.")) for tensor in tensors)
-
-
 class _LlamaModel:
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -77,21 +79,17 @@ class _LlamaModel:
         _errors.clear()
         self.handle = llama.llama_model_load_from_file(_path(job.model), settings)
         if not self.handle:
-            if _has_built_in_projector(job.model):
-                raise Refusal("not-tried", "The file is in Ollama's own multimodal layout, not llama.cpp's.")
+            if job.ollama_only:
+                raise Refusal("not-tried", f"Only Ollama loads this file: {job.ollama_only}.")
             raise _fault("load the model")
         self.adapter = job.adapter and llama.llama_adapter_lora_init(self.handle, _path(job.adapter))
         if job.adapter and not self.adapter:
             raise _fault("apply the adapter to its base")
         self.vocabulary = llama.llama_model_get_vocab(self.handle)
-        pooled = self.setting(f"{self.setting('general.architecture')}.pooling_type") not in ("", "0")
-        self.embeds = job.embeds or pooled or not llama.llama_model_has_decoder(self.handle)
+        self.ranks = job.task == "ranking"
+        self.embeds = job.task != "text" or not llama.llama_model_has_decoder(self.handle)
+        self.question = ""
         self.prompt: list[int] = []
-
-    def setting(self, key: str) -> str:
-        value = ctypes.create_string_buffer(256)
-        llama.llama_model_meta_val_str(self.handle, key.encode(), value, len(value))
-        return value.value.decode(errors="replace")
 
     def token_text(self, token: int) -> str:
         return (
@@ -112,15 +110,15 @@ class _LlamaModel:
         return data.raw[: max(length, 0)]
 
     @contextmanager
-    def context(self, tokens: int) -> Iterator[Any]:
+    def context(self, tokens: int, *, at_once: bool = False) -> Iterator[Any]:
         settings = llama.llama_context_default_params()
         settings.n_ctx = settings.n_batch = tokens
-        if self.embeds or llama.llama_model_has_encoder(self.handle):
+        if at_once or self.embeds or llama.llama_model_has_encoder(self.handle):
             settings.n_ubatch = tokens  # an encoder must see its whole input at once
         settings.n_threads = settings.n_threads_batch = self.job.threads
         settings.embeddings = self.embeds
-        if self.embeds:
-            settings.pooling_type = llama.LLAMA_POOLING_TYPE_NONE
+        if self.ranks:
+            settings.pooling_type = llama.LLAMA_POOLING_TYPE_RANK
         _errors.clear()
         context = llama.llama_init_from_model(self.handle, settings)
         if not context:
@@ -145,7 +143,8 @@ def _output(pointer: Any, count: int) -> Any:
     if not pointer:
         raise _fault("get any output from the model")
     values = np.ctypeslib.as_array(pointer, (count,))
-    check_output(float(values.min()), float(values.max()))
+    # A single score cannot vary.
+    check_output(float(values.min()) if count > 1 else -float("inf"), float(values.max()))
     return values
 
 
@@ -174,7 +173,47 @@ def load(job: Job) -> Loaded:
     if job.structure_only:
         with _model.context(_CHECK_TOKENS):  # building the graph checks that the sizes agree
             pass
-    return Loaded("vectors" if _model.embeds else "text")
+    if _model.embeds:
+        return Loaded("vectors", task="ranking" if _model.ranks else "embedding")
+    if not (job.projector and job.looks) or job.structure_only:
+        return Loaded("text")
+    try:
+        return Loaded("text", has_looked=_try_projector(job.projector))
+    except Refusal as refusal:
+        if refusal.finding.code != "not-tried":
+            raise
+        return Loaded("text", left_out=refusal.finding.message)
+
+
+def _try_projector(path: str) -> bool:
+    """Load it, and show the model a picture through it. False for one that takes only sound."""
+    try:
+        from llama_cpp import mtmd_cpp as mtmd
+    except (OSError, RuntimeError):
+        raise Refusal("not-tried", "This llama-cpp-python was built without libmtmd.") from None
+    mtmd.mtmd_helper_log_set(_log_callback, None)
+    settings = mtmd.mtmd_context_params_default()
+    settings.use_gpu, settings.warmup, settings.n_threads = False, False, _model.job.threads
+    _errors.clear()
+    if not (projector := mtmd.mtmd_init_from_file(os.fsencode(path), _model.handle, settings)):
+        raise _fault(f"load the projector {Path(path).name}")
+    try:
+        if not mtmd.mtmd_support_vision(projector):
+            return False
+        pixels, words = sample.picture(), mtmd.mtmd_default_marker() + b" What is this?"
+        data = (ctypes.c_uint8 * pixels.size).from_buffer(pixels)
+        pictures = (ctypes.c_void_p * 1)(mtmd.mtmd_bitmap_init(pixels.shape[1], pixels.shape[0], data))
+        question, chunks = mtmd.mtmd_input_text(words, len(words), True, True), mtmd.mtmd_input_chunks_init()
+        if mtmd.mtmd_tokenize(projector, chunks, ctypes.byref(question), pictures, 1):
+            raise _fault("prepare a picture for the projector")
+        tokens, end = mtmd.mtmd_helper_get_n_tokens(chunks), ctypes.byref(llama.llama_pos(0))
+        with _model.context(tokens + _CHECK_TOKENS, at_once=True) as context:
+            if mtmd.mtmd_helper_eval_chunks(projector, context, chunks, 0, 0, tokens, True, end):
+                raise _fault("show the model a picture")
+            _output(llama.llama_get_logits_ith(context, -1), llama.llama_vocab_n_tokens(_model.vocabulary))
+        return True
+    finally:
+        mtmd.mtmd_free(projector)
 
 
 def pose(prompt: str) -> str | None:
@@ -193,18 +232,34 @@ def pose(prompt: str) -> str | None:
             ) from error
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"
-    _model.prompt = _model.tokenize(prompt)
+    _model.question, _model.prompt = prompt, _model.tokenize(prompt)
     return problem
 
 
+def _rank() -> Answer:
+    start, count = time.monotonic(), 0
+    for passage in PASSAGES:
+        tokens = _model.tokenize(f"{_model.question} {passage}")
+        count += len(tokens)
+        with _model.context(len(tokens)) as context:
+            _feed(llama.llama_decode, context, tokens)
+            _output(llama.llama_get_embeddings_seq(context, 0), 1)
+    return Answer(None, count, time.monotonic() - start)
+
+
 def run(limit: Limit) -> Answer:
+    if _model.ranks:
+        return _rank()
     handle, pending = _model.handle, _model.prompt
     most = room_for_answer(len(pending), llama.llama_model_n_ctx_train(handle), limit.tokens)
     with _model.context(len(pending) + most) as context:
         start = time.monotonic()
         if _model.embeds:
             _feed(llama.llama_decode, context, pending)
-            _output(llama.llama_get_embeddings_ith(context, -1), llama.llama_model_n_embd_out(handle))
+            pooled = llama.llama_get_embeddings_seq(context, 0)
+            _output(
+                pooled or llama.llama_get_embeddings_ith(context, -1), llama.llama_model_n_embd_out(handle)
+            )
             return Answer(None, len(pending), time.monotonic() - start)
         if llama.llama_model_has_encoder(handle):
             _feed(llama.llama_encode, context, pending)

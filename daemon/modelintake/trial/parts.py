@@ -1,15 +1,14 @@
-"""Which of a model's files a loader is pointed at, and which installed model an adapter belongs to."""
+"""Which of a model's files a loader is pointed at, and which model an adapter or a projector joins."""
 
 import re
 from collections.abc import Iterable
 
-from modelintake.core import names
+from modelintake.core import filenames, names
 from modelintake.core.model import Use
 from modelintake.core.results import Model
 
 _QUANTISATION = re.compile(r"[-_.](ud-)?(i?q\d\w*|tq\d\w*|b?f(p)?(16|32)|mxfp4\w*)$")
 _USUAL = re.compile(r"(adapter_)?model(-\d+-of-\d+)?\.safetensors")
-_ENCODERS = ("bert", "embed", "t5encoder")
 
 
 def weights(model: Model) -> list[str]:
@@ -31,12 +30,32 @@ def weight_bytes(model: Model) -> int:
     return sum(file.size for file in model.files if file.path in loaded)
 
 
-def only_embeds(model: Model) -> bool:
-    """Whether this GGUF architecture makes vectors and no text."""
-    return any(word in name for name in model.inspection.architectures[:1] for word in _ENCODERS)
+def base_of(part: Model, installed: Iterable[Model]) -> Model | None:
+    """The installed model that an adapter or a lone projector is served with."""
+    if part.inspection.kind == "projector":
+        return _model_of_projector(part, installed)
+    return _base_of_adapter(part, installed)
 
 
-def base_of(adapter: Model, installed: Iterable[Model]) -> Model | None:
+def _model_of_projector(projector: Model, installed: Iterable[Model]) -> Model | None:
+    """`NAME:vision` goes with NAME. Otherwise both must be named after one model. The width must fit."""
+    name, own = (projector.alias_of or projector.name).lower(), projector.inspection.gguf
+    typed = re.sub(r"[:-]vision$", "", name)
+
+    def family(name: str) -> str:
+        return filenames.family(f"{names.split(name)[1].lower().removesuffix('-gguf')}.gguf")
+
+    fitting = [
+        model
+        for model in installed
+        if (model.inspection.kind, model.inspection.format) == ("model", "gguf")
+        and (model.name.lower() == typed or family(model.name) == family(typed) != "")
+        and not (own and model.inspection.gguf and not own.fits(model.inspection.gguf))
+    ]
+    return min(fitting, key=lambda model: (model.name.lower() != typed, model.name), default=None)
+
+
+def _base_of_adapter(adapter: Model, installed: Iterable[Model]) -> Model | None:
     """The installed model that an adapter names, as a repo id, a URL or a path on the trainer's machine."""
     if adapter.inspection.kind != "adapter" or not adapter.inspection.base:
         return None

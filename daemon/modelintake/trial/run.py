@@ -14,12 +14,14 @@ from modelintake.core import limits, names, text
 from modelintake.core.codes import Effect
 from modelintake.core.errors import UsageError
 from modelintake.core.findings import Finding, finding
+from modelintake.core.model import GgufTraits
 from modelintake.core.portrait import Exchange
 from modelintake.core.results import Model, Trial
 from modelintake.policy.schema import Prompt, TrialPolicy
 from modelintake.trial import memory, parts
 from modelintake.trial.session import LOADERS, OutOfMemory, Session, Stopped, cores
 from modelintake.trial.steps import Answer, Files, Job, Loaded
+from modelintake.trial.traits import traits_of
 
 QUESTION = "What is the capital of France?"
 
@@ -64,7 +66,9 @@ def ask(model: Model, prompt: str, policy: TrialPolicy, scratch: Path, installed
         bench = _Bench(model, policy, scratch, installed)
         if not bench.fits:
             raise OutOfMemory
-        with bench.loaded(structure_only=False) as (session, loaded):
+        with bench.loaded(structure_only=False, looks=False) as (session, loaded):
+            if loaded.task in ("image", "speech"):
+                raise UsageError(f"{model.name} cannot answer: it does not take text.")
             if loaded.gives != "text":
                 raise UsageError(
                     f"{model.name} cannot answer: {_why_not(loaded, 'it gives vectors, not text')}."
@@ -128,12 +132,16 @@ class _Bench:
 
     def __init__(self, model: Model, policy: TrialPolicy, scratch: Path, installed: Sequence[Model]) -> None:
         found = model.inspection
-        if not found.format or found.kind in ("projector", "pipeline", "repository"):
+        base = parts.base_of(model, installed)
+        if not found.format or (found.kind in ("projector", "pipeline", "repository") and not base):
             raise _not_tried(f"No loader here runs a {found.kind} by itself.", "Try it in its runtime.")
         self.loader = LOADERS[found.format]
         if absent := self.loader.absent():
             raise _not_tried(f"No trial ran, because {absent}.", self.loader.how_to_install)
-        base = parts.base_of(model, installed)
+        if found.gguf and found.kind == "model" and found.gguf.not_for_llama:
+            raise _not_tried(
+                f"llama.cpp is not for this file: {found.gguf.not_for_llama}.", "Try it in its runtime."
+            )
         if found.kind == "adapter" and not base:
             named = f", {text.shorten(found.base)}," if found.base else ""
             raise _not_tried(
@@ -142,7 +150,10 @@ class _Bench:
         self.model, self.whole, self.policy, self.scratch = model, base or model, policy, scratch
         self.parts = [model, base] if base else [model]
         self.main_file = next(iter(parts.weights(model)), None) if found.format == "gguf" else None
+        self.traits = traits_of(self.whole) if found.format == "gguf" else GgufTraits()
+        self.projector = self.main_file if found.kind == "projector" else found.gguf and found.gguf.projector
         self.size = sum(map(parts.weight_bytes, self.parts))
+        self.size += sum(file.size for file in model.files if not base and file.path == self.projector)
         self.need, self.free = _need(self.loader.overhead, self.size), memory.budget()
         self.fits = self.need <= self.free
         self.ample = _ample(self.need)
@@ -150,11 +161,19 @@ class _Bench:
         self.heard: Callable[[Exchange], object] = lambda _: None
 
     @contextmanager
-    def loaded(self, *, structure_only: bool) -> Iterator[tuple[Session, Loaded]]:
+    def loaded(self, *, structure_only: bool, looks: bool = True) -> Iterator[tuple[Session, Loaded]]:
         files = [Files(str(Path(part.path).absolute()), tuple(parts.weights(part))) for part in self.parts]
         threads = max(1, cores() // 2) if self.size > _ONE_THREAD_BYTES else 1
-        adapter = files[0] if len(files) > 1 else None
-        job = Job(files[-1], adapter, structure_only, parts.only_embeds(self.whole), threads)
+        job = Job(
+            files[-1],
+            adapter=files[0] if self.model.inspection.kind == "adapter" else None,
+            structure_only=structure_only,
+            task=self.traits.task,
+            threads=threads,
+            ollama_only=self.traits.ollamas_own,
+            projector=f"{files[0].folder}/{self.projector}" if self.projector else None,
+            looks=looks,
+        )
         self.session = Session(
             self.loader,
             self.scratch,
@@ -186,8 +205,9 @@ class _Bench:
         self, session: Session, loaded: Loaded, prompts: Sequence[Prompt], structure_only: bool
     ) -> Trial:
         notes = []
-        if self.model.inspection.projectors:
-            notes.append(finding("trial-partial", "The trial left the projector out, and tried text alone."))
+        if loaded.left_out:
+            why = text.printable(text.shorten(loaded.left_out, limits.MESSAGE_CHARS))
+            notes.append(finding("trial-partial", f"The trial tried text alone, and no image. {why}"))
         if loaded.gives and (problem := session.pose(QUESTION)):
             notes.append(finding("unusual-template", f"The trial went without the chat template: {problem}"))
 
@@ -204,13 +224,16 @@ class _Bench:
             return partial(
                 "loaded", f"The model loaded with no tensor missing. It was not run, because {why}."
             )
-        missed = [] if sample.text is None else [m for p in prompts if (m := _put(session, p, self.heard))]
+        answers = loaded.task == "text" and sample.text is not None
+        missed = [miss for prompt in prompts if answers and (miss := _put(session, prompt, self.heard))]
         answer = (
             None
             if sample.text is None
             else text.printable(text.shorten(sample.text.strip(), limits.ANSWER_CHARS))
         )
-        return Trial("failed" if missed else "ran", (*missed, *notes), None, answer, _speed(sample))
+        speed = None if loaded.task in ("image", "speech") else _speed(sample)
+        task = "image" if loaded.has_looked else loaded.task
+        return Trial("failed" if missed else "ran", (*missed, *notes), None, answer, speed, task=task)
 
 
 def _put(session: Session, prompt: Prompt, heard: Callable[[Exchange], object]) -> Finding | None:

@@ -1,9 +1,10 @@
-"""The built-in tiny GGUF model. A loader that cannot run it is no judge of any other."""
+"""What trials make in code: a picture, a sound, and the tiny GGUF model that a loader must run first."""
 
 import struct
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 _WIDTH = 32  # a row of 32 floats also keeps every tensor aligned
 _TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
@@ -57,3 +58,17 @@ def write_gguf(path: Path) -> None:
         )
         body += random.normal(0, 0.1, shape).astype("<f4").tobytes()
     path.write_bytes(head + bytes(-len(head) % 32) + body)
+
+
+def picture(side: int = 224) -> NDArray[np.uint8]:
+    """A red square on a colour gradient, as rows of RGB pixels."""
+    down, across = np.indices((side, side)) * 255 // side
+    pixels = np.stack([down, across, 255 - across], axis=-1).astype(np.uint8)
+    pixels[side // 4 : -side // 4, side // 4 : -side // 4] = (220, 30, 30)
+    return pixels
+
+
+def sound(rate: int) -> NDArray[np.float32]:
+    """One second of a rising tone."""
+    seconds = np.arange(rate) / rate
+    return (0.3 * np.sin(2 * np.pi * (200 + 300 * seconds) * seconds)).astype(np.float32)

@@ -16,10 +16,13 @@ from typing import Literal
 from msgspec import Struct
 
 from modelintake.core.errors import Refusal
+from modelintake.core.results import Task
 
 # How a sandboxed template fails when it would have gone on for ever. Other errors come from sound templates
 # too, such as those that insist on a system message or an image.
 RUNAWAY = (RecursionError, OverflowError, MemoryError)
+
+PASSAGES = ("Paris is the capital of France.", "Cats purr.")  # for a reranker to rank
 
 
 class Files(Struct, frozen=True):
@@ -31,13 +34,19 @@ class Job(Struct, frozen=True):
     model: Files
     adapter: Files | None = None
     structure_only: bool = False  # compare names and shapes, and read no weights
-    embeds: bool = False  # the architecture is known to make vectors only
+    task: Task = "text"  # as far as inspection can tell
     threads: int = 1
+    ollama_only: str | None = None  # why llama.cpp may be unable to load a sound file
+    projector: str | None = None  # a GGUF file's full path
+    looks: bool = True  # a model that also takes images is shown one as it loads
 
 
 class Loaded(Struct, frozen=True):
     gives: Literal["text", "vectors"] | None  # None for a kind that the trial cannot run
     why_not: str = ""
+    task: Task = "text"  # an image or a sound is made in code, whatever was posed
+    left_out: str = ""  # why a model that also takes images was not shown one
+    has_looked: bool = False  # it also takes images, and has been shown one
 
 
 class Limit(Struct, frozen=True):

@@ -35,13 +35,26 @@ def read_config(files: Files) -> Any:
         raise unknown("loads only a folder with a config.json at its top")
     settings = json.loads(path.read_bytes())
     kind = settings.get("model_type")
+    if kind == "timm_wrapper" or "pretrained_cfg" in settings:
+        kind = "timm_wrapper"
+        try:
+            import timm  # noqa: F401
+        except Exception as error:  # a torchvision that does not match torch raises RuntimeError
+            raise unknown(f"needs timm and torchvision for this model ({error})") from error
     if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
         raise unknown(
             f"does not know the model type {kind!r}" if kind else "needs a `model_type` in the config"
         )
-    if settings.get("quantization_config") or settings.get("quantization"):
+    if settings.get("quantization_config") or settings.get("quantization") or _is_quantised_apart(files):
         raise unknown("would need another library or a GPU for this quantised model")
     return transformers.AutoConfig.from_pretrained(files.folder, **OFFLINE)
+
+
+def _is_quantised_apart(files: Files) -> bool:
+    """ModelOpt before 0.30, and ModelSlim, say so in a file of their own and not in the config."""
+    return any(
+        any(Path(files.folder).glob(name)) for name in ("hf_quant_config.json", "quant_model_desc*.json")
+    )
 
 
 def load_model(files: Files, config: Any, *, structure_only: bool) -> Any:
@@ -95,6 +108,8 @@ def refuse_gaps(missing: list[str], misfits: list[str]) -> None:
 def _nearest_class(config: Any, named: str) -> Any:
     """For a config that names no class, or one that has been renamed since (`T5WithLMHeadModel`)."""
     mappings = [modeling_auto.MODEL_MAPPING]
+    if config.model_type == "timm_wrapper" and config.num_labels:
+        mappings[:0] = [modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING]
     if re.search("CausalLM|LMHead|ConditionalGeneration", named):
         mappings[:0] = [
             modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from modelintake.core import limits, private_names
+from modelintake.core import filenames, limits, private_names
 from modelintake.core.errors import UsageError
-from modelintake.core.model import OLLAMA_PARAMETERS, OLLAMA_SYSTEM, OLLAMA_TEMPLATE
 from modelintake.core.results import Result
+from modelintake.runtimes.target import client_line
 from modelintake.store import aliases, misfits
 from modelintake.store.chain import Event
 from modelintake.store.ledger import Ledger, Record
@@ -15,10 +15,17 @@ from modelintake.system.files import decode
 from modelintake.upkeep import policies
 
 
+class ClientLine(NamedTuple):
+    runtime: str
+    name: str
+    line: str
+
+
 class Details(NamedTuple):
     result: Result
     events: list[Event]
     layers: dict[str, str]
+    clients: list[ClientLine]
 
 
 def results(store: Store, *, everything: bool) -> list[Result]:
@@ -33,7 +40,8 @@ def details(store: Store, which: str) -> Details:
     record, policy = find(store.ledger, which), policies.for_advice(store.root)
     result = misfits.advised(store.ledger, record, policy, misfits.known_trust(store.ledger))
     result = private_names.revealed(result, store.ledger.staged(record.id))
-    return Details(result, store.ledger.chain.about(record.id), _ollama_layers(store, result))
+    events = store.ledger.chain.about(record.id)
+    return Details(result, events, _ollama_layers(store, result), _client_lines(store, result))
 
 
 def find(ledger: Ledger, which: str) -> Record:
@@ -53,13 +61,26 @@ def predecessor(ledger: Ledger, record: Record) -> Record | None:
     return current if current and current.result.digest != record.result.digest else None
 
 
+def _client_lines(store: Store, result: Result) -> list[ClientLine]:
+    model = store.ledger.model_under(result.name)
+    if not (model and result.registered):
+        return []
+    every = (result.name, *(alias.name for alias in result.aliases))
+    rows = (row for name in every for row in store.ledger.registrations(name))
+    return [
+        ClientLine(row.runtime, row.alias, client_line(store.root, row, model))
+        for row in rows
+        if row.state == "registered" and row.digest == model.digest
+    ]
+
+
 def _ollama_layers(store: Store, result: Result) -> dict[str, str]:
     """They steer every answer, so whoever approves the model should read them."""
     kept = store.ledger.kept(result.id or 0)
     return {
         file.path: _start_of(store.blobs.path(kept[file.sha256], file.sha256))
         for file in result.files
-        if file.path in (OLLAMA_TEMPLATE, OLLAMA_SYSTEM, OLLAMA_PARAMETERS) and file.sha256 in kept
+        if file.path in filenames.OLLAMA_LAYERS and file.sha256 in kept
     }
 
 

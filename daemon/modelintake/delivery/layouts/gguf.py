@@ -10,6 +10,7 @@ from modelintake.core.variants import variants
 from modelintake.delivery import companions
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.listing import File, Folder, Listing
+from modelintake.delivery.projectors import Pairing
 
 _IMATRIX_NAME = re.compile(r".*imatrix[^.]*(?:\.dat)?", re.IGNORECASE)
 
@@ -29,12 +30,14 @@ def find(folder: Folder, listing: Listing) -> list[Candidate]:
         return []
     families = {filenames.family(model.files[0].name) for model in models}
     others = companions.beside(folder, listing, one_model=len(families) == 1)
+    pairing = Pairing([model.files[0] for model in models], [one.files for one in projectors], listing)
     found = []
     for model, variant in zip(models, variants([model.stem for model in models]), strict=True):
         name = _name(folder, model.stem, variant)
         candidate = Candidate(name, model.files[0].origin, folder, variant, spent=list(folder.litter))
-        for file in model.files + _projectors_of(model, projectors, families):
+        for file in model.files:
             candidate.add(file)
+        pairing.attach(candidate, model.files[0])
         for file in matrices + [file for file in others if _IMATRIX_NAME.fullmatch(file.name)]:
             candidate.set_aside(file, "An importance matrix is used to quantise a model, not to run it.")
         for file in others:
@@ -72,17 +75,6 @@ def _sort(files: list[File], listing: Listing) -> tuple[list[_Set], list[_Set], 
 def _says(head: bytes, key: str, value: str) -> bool:
     """Whether the header has this string setting near its start. Reading it properly is inspection's job."""
     return key.encode() + struct.pack("<IQ", 8, len(value)) + value.encode() in head
-
-
-def _projectors_of(model: _Set, projectors: list[_Set], families: set[str]) -> list[File]:
-    """Every projector beside it, but for those that are named after another model here."""
-    family = filenames.family(model.files[0].name)
-    own = []
-    for projector in projectors:
-        named_after = filenames.family(projector.files[0].name)
-        if named_after == family or not named_after or named_after not in families:
-            own += projector.files
-    return own
 
 
 def _name(folder: Folder, stem: str, variant: str | None) -> str:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from modelintake.core import limits, names
 from modelintake.core.findings import finding
 from modelintake.core.kinds import Kind
-from modelintake.core.model import OLLAMA_PARAMETERS, OLLAMA_SYSTEM, OLLAMA_TEMPLATE, Role
+from modelintake.core.model import OLLAMA_PARAMETERS, OLLAMA_RENDERER, OLLAMA_SYSTEM, OLLAMA_TEMPLATE, Role
 from modelintake.core.text import plural, shorten
 from modelintake.delivery import identify
 from modelintake.delivery.candidate import Candidate
@@ -17,6 +17,7 @@ from modelintake.delivery.listing import File, Folder, Listing
 
 _BLOB = re.compile(r"sha256[-:_\uf03a]([0-9a-f]{64})(-partial.*)?")
 _LAYER = "application/vnd.ollama.image."
+_NAMES_A_RENDERER = re.compile(rb'"(?:renderer|parser)"\s*:\s*"[^"]')
 _PATHS = {
     "model": "model.gguf",
     "projector": "mmproj.gguf",
@@ -80,14 +81,27 @@ def _model(folder: Folder, file: File, blobs: dict[str, File], listing: Listing)
         return None  # a cloud model, which has no files
     file.taken = True
     candidate.spent += file.parts
-    if manifest.config and (config := blobs.get(manifest.config.digest.removeprefix("sha256:"))):
-        config.taken = True
-        candidate.spent += config.parts if config.size <= limits.PEEK_BYTES else ()
+    if manifest.config:
+        _add_config(candidate, manifest.config, blobs, listing)
     for layer in manifest.layers[: limits.MODEL_FILES + 1]:
         _add_layer(candidate, layer, blobs)
     if _PATHS["model"] not in candidate.members and not candidate.is_refused:
         candidate.findings.append(finding("unsupported-format", "This Ollama model has no GGUF layer."))
     return candidate
+
+
+def _add_config(candidate: Candidate, layer: _Layer, blobs: dict[str, File], listing: Listing) -> None:
+    """It is a file of the model only if it names a renderer or a parser, which stand in for a template."""
+    config = blobs.get(layer.digest.removeprefix("sha256:"))
+    if config is None:
+        message = "The model's config blob did not come, so any renderer and parser that it names are lost."
+        candidate.findings.append(finding("irregular", message, fix=_COPY_BOTH))
+    elif _NAMES_A_RENDERER.search(listing.peek(config)):
+        candidate.put(OLLAMA_RENDERER, replace(config, claims=(layer.digest,)), Role.CONTENT)
+        candidate.mark(OLLAMA_RENDERER, "added")
+    else:
+        config.taken = True
+        candidate.spent += config.parts if config.size <= limits.PEEK_BYTES else ()
 
 
 def _add_layer(candidate: Candidate, layer: _Layer, blobs: dict[str, File]) -> None:

@@ -3,8 +3,8 @@
 import re
 from collections import Counter, defaultdict
 
-from modelintake.core import text
-from modelintake.core.model import Inspection
+from modelintake.core import filenames, text
+from modelintake.core.model import GgufTraits, Inspection
 from modelintake.formats.contents import Contents
 from modelintake.formats.gguf import traits
 from modelintake.formats.gguf.gguf_metadata import Summary
@@ -45,15 +45,44 @@ def describe(contents: Contents, files: dict[str, Summary | None]) -> Inspection
         return Inspection()
     summary, shards = wholes[main], next(paths for paths in sets.values() if main in paths)
     assert summary.kind != "imatrix"
+    own = {path: wholes[path].traits for path in projectors if path in wholes and models}
+    whole = traits.of_model([part.traits for path in shards if (part := files[path])], own)
+    for path, projector in own.items():
+        if not projector.fits(whole):
+            widths = f"a width of {projector.width:,}, and this one has {whole.width:,}"
+            why = f"This projector is for a model with {widths}, so it is left out."
+            for part_path in next(paths for paths in sets.values() if path in paths):
+                contents.drop(part_path, why)
+    if summary.kind == "model":
+        _note_lacks(contents, main, whole)
     return Inspection(
         kind=summary.kind,
         architectures=(summary.architecture,) if summary.architecture else (),
         licenses=tuple(summary.licenses),
         license_file=main if summary.licenses else None,
         base=summary.base if summary.kind == "adapter" else None,
-        projectors=tuple(projectors) if models else (),
-        gguf=traits.of_shards([part.traits for path in shards if (part := files[path])]),
+        projectors=tuple(path for path in projectors if models and path in contents.uses),
+        gguf=whole,
     )
+
+
+def _note_lacks(contents: Contents, path: str, model: GgufTraits) -> None:
+    if model.task != "text" or not model.has_tokenizer or model.not_for_llama:
+        return
+    if model.expects_images and not (model.projector or model.has_projector):
+        contents.report(path).add(
+            "irregular",
+            "This is a vision model, and it sees no images until it has its projector (an mmproj file).",
+            "Bring the two files together. Or add the projector later, with "
+            "`modelintake import MMPROJ --name NAME:vision`, where NAME is this model's.",
+        )
+    if not model.has_template and filenames.OLLAMA_LAYERS.isdisjoint(contents.uses):
+        contents.report(path).add(
+            "irregular",
+            "It has no chat template, so Ollama sends it bare prompts with no stop words, and llama.cpp "
+            "guesses a template.",
+            "For chat, bring a build that has one, or a Modelfile with a TEMPLATE beside it.",
+        )
 
 
 def _check_shards(

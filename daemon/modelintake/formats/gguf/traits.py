@@ -1,12 +1,15 @@
 """What a GGUF header tells about the model's task, its sizes, and the programs that can load it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from modelintake.core import text
 from modelintake.core.model import GgufTraits
-from modelintake.formats import gguf
+from modelintake.formats import gguf, layout
+from modelintake.formats.report import Report
 
 # llama.cpp's own bounds.
 _NAME_BYTES, _DIMENSIONS = 63, 4
@@ -15,13 +18,30 @@ _ENCODERS = ("bert", "embed", "t5encoder")
 _OLLAMAS_ARCHITECTURES = frozenset(
     {"gptoss", "glm4moelite", "olmo3", "qwen25vl", "deepseekocr", "glmocr", "mllama", "nemotron_h_omni"}
 )
+_DRAFT_ARCHITECTURES = ("eagle3", "dflash", "gemma4-assistant")
 _VISION_ARCHITECTURES = ("vl", "vlmoe", "ocr")  # as endings
 _IMAGE_TOKENS = ("<|vision_start|>", "<start_of_image>", "<|image|>", "<image>", "[IMG]")
 _TEXT_GEMMA_WIDTH = 1152  # the two smallest Gemma 3 have the others' template, and no projector
 
 
+class ModelFiles(Struct, frozen=True):
+    folder: str
+    shards: list[str]
+    projectors: list[str]
+
+
+def read(files: ModelFiles) -> GgufTraits:
+    """The traits of an installed model, from its files. Runs in a confined child."""
+
+    def of_file(path: str) -> GgufTraits:
+        with Path(files.folder, path).open("rb") as file:
+            return of(layout.read(gguf.reader, file, Report()))
+
+    return of_model(list(map(of_file, files.shards)), {path: of_file(path) for path in files.projectors})
+
+
 def of(header: gguf.GgufHeader) -> GgufTraits:
-    """The traits of one file. Only the first shard has the metadata, so see `of_shards`."""
+    """The traits of one file. Only the first shard has the metadata, so see `of_model`."""
     architecture = header.text("general.architecture") or ""
     shapes = {tensor.name: tensor.shape for tensor in header.layout.tensors}
     template = " ".join(header.text(key) or "" for key in header.metadata if ".chat_template" in key)
@@ -49,15 +69,17 @@ def of(header: gguf.GgufHeader) -> GgufTraits:
         or (any(token in template for token in _IMAGE_TOKENS) and not text_only),
         has_projector=any(name.startswith(("v.blk.", "a.blk.")) for name in shapes),
         ollama_only=_ollamas_dialect(header, architecture, shapes),
-        not_for_llama=_beyond_llama(shapes),
+        not_for_llama=_beyond_llama(shapes) or _draft(header, architecture, shapes),
     )
 
 
-def of_shards(shards: Sequence[GgufTraits]) -> GgufTraits:
+def of_model(shards: Sequence[GgufTraits], projectors: Mapping[str, GgufTraits]) -> GgufTraits:
+    """The traits of a whole model, from those of its shards and of the projectors that came with it."""
     return replace(
         shards[0],
         task="ranking" if any(shard.task == "ranking" for shard in shards) else shards[0].task,
         has_projector=any(shard.has_projector for shard in shards),
+        projector=min((path for path, one in projectors.items() if one.fits(shards[0])), default=None),
         not_for_llama=next(filter(None, (shard.not_for_llama for shard in shards)), None),
     )
 
@@ -86,6 +108,14 @@ def _ollamas_dialect(header: gguf.GgufHeader, name: str, shapes: dict[str, tuple
         "bert": bool(charsmap and charsmap.item_type == gguf.STRING),
     }
     return f"it is Ollama's own form of {name}" if signs.get(name) else None
+
+
+def _draft(header: gguf.GgufHeader, name: str, shapes: dict[str, tuple[int, ...]]) -> str | None:
+    """A multi-token prediction head has its model's architecture, and only the last layers."""
+    is_head = any(".nextn." in t for t in shapes) and not any(t.startswith("blk.0.") for t in shapes)
+    if name in _DRAFT_ARCHITECTURES or (is_head and not header.integer("split.count")):
+        return "it is a draft for speculative decoding, which runs only beside its main model"
+    return None
 
 
 def _beyond_llama(shapes: dict[str, tuple[int, ...]]) -> str | None:

@@ -12,6 +12,7 @@ from modelintake.formats.dependencies import is_single_file_checkpoint
 from modelintake.formats.jsonfile import Object
 from modelintake.formats.remote_code.setting import strings
 from modelintake.formats.report import quote
+from modelintake.formats.safetensors import processor
 
 _PIPELINES = ("model_index.json", "modular_model_index.json")
 # A checkpoint that came under another ending keeps it, before `.safetensors`, and is no loader's usual file.
@@ -59,6 +60,7 @@ def describe(contents: Contents, documents: dict[str, Any], tensors: frozenset[s
         _check_config(contents, top, tensors)
         _check_weights_name(contents, top, config)
         _check_tokenizer(contents, config, settings("tokenizer_config.json"))
+        processor.check(contents, config)
     if "config_setfit.json" in contents.uses and "model_head.safetensors" not in contents.uses:
         message = "SetFit's classifier is this pickle, and without it SetFit starts an untrained one."
         fix = "SetFit reads its head from no other format, so the head must be trained again on this box."
