@@ -52,6 +52,8 @@ def test_a_renderer_and_a_parser_come_through_a_package(box, tmp_path, ollama):
     package = Signer(box, "it-team").trusted().pack(theirs.home / ".ollama", tmp_path / "package")
     assert "ollama/renderer.json" in installed(box.one("import", package, expect=0))
     assert ollama.show("acme/coder")["capabilities"] == before == ["completion", "tools", "thinking"]
+    (package / "ollama/renderer.json").unlink()
+    assert box.one("check", package, expect=1)["verdict"] == "quarantined"
 
 
 @pytest.mark.parametrize(
@@ -68,7 +70,7 @@ def test_a_renderer_and_a_parser_come_through_a_package(box, tmp_path, ollama):
 )
 def test_what_ollama_cannot_do_with_a_model_is_said(depot, ollama, name, build, words):
     depot.serve({"kind": "ollama", "url": ollama.url})
-    depot.install(name, lambda folder: build(folder / "m.gguf"))
+    depot.install(name, lambda folder: build(folder / "m.gguf"), architectures=("bert",))
     assert not depot.reconcile()
     assert words in depot.said("ollama", name)
     assert bool(ollama.models()) == words.startswith("runtime-note")

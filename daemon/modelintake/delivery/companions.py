@@ -68,6 +68,8 @@ def add_other(candidate: Candidate, file: File, listing: Listing, *, inside: str
         candidate.set_aside(file, inside=inside)
     elif is_inert(file) or not evidence.holds_digest(listing, file):
         candidate.add(file, inside=inside)
+    elif filenames.join(inside, file.name) in filenames.OLLAMA_LAYERS:  # these name blobs by their digests
+        candidate.mark(candidate.add(file, inside=inside), "added")
 
 
 def add_files(

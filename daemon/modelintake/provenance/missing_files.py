@@ -75,6 +75,8 @@ class Absences:
         place = whole_name(place)
         if place in self._joined or place == posixpath.join(self._folder, PACKAGE_FILE):
             return True
+        if self._is_package and inside(self._home, place) in filenames.OLLAMA_LAYERS:
+            return True
         if not would_install(inside(self._folder, place) or place):
             return False
         if filenames.weights_name(place) is Kind.GGUF:
