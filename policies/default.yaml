@@ -65,6 +65,7 @@ trial:
 runtimes:
   - {kind: llama-server}   # a folder for `llama-server --models-dir`; with `url`, the server is told of changes
   - {kind: hub-cache}      # a folder for HF_HUB_CACHE, from which Transformers and vLLM load by name
+  # - {kind: folder}       # plain names, for programs that take a path
   # - {kind: ollama, url: "http://127.0.0.1:11434"}
   # - {kind: llama-cpp-python}
 

@@ -6,11 +6,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from modelintake.core.model import OLLAMA_PARAMETERS, OLLAMA_SYSTEM, OLLAMA_TEMPLATE
+from modelintake.core import filenames
 from modelintake.formats import gguf, layout, ollama
 from modelintake.formats.report import Report
 from modelintake.publishing import go_template
-from modelintake.system.files import decode
 
 
 class SettingsRequest(Struct, frozen=True):
@@ -23,11 +22,8 @@ def read(request: SettingsRequest) -> dict[str, Any]:
     with open(request.weights, "rb") as file:
         header = layout.read(gguf.reader, file, Report())
     settings: dict[str, Any] = {}
-    for key, path in (("template", OLLAMA_TEMPLATE), ("system", OLLAMA_SYSTEM)):
-        if path in request.layers:
-            settings[key] = decode(Path(request.layers[path]).read_bytes())
-    if OLLAMA_PARAMETERS in request.layers:
-        settings["parameters"] = ollama.parameters(Path(request.layers[OLLAMA_PARAMETERS]).read_bytes())
+    for path in sorted(filenames.OLLAMA_LAYERS.intersection(request.layers)):
+        settings |= ollama.settings(path, Path(request.layers[path]).read_bytes(), Report())
     settings["layers"] = header.integer(f"{header.text('general.architecture')}.block_count")
     if (source := header.text("tokenizer.chat_template")) and not {"template", "renderer"} & settings.keys():
         settings["template"] = go_template.from_jinja(source, _end_token(header))

@@ -300,14 +300,8 @@ class Ledger:
 
     def model_under(self, name: str) -> Model | None:
         """The model that the name holds, damaged or not."""
-        return next(
-            iter(
-                self._models(
-                    "tree = (SELECT tree FROM names JOIN intakes ON id = current WHERE name = ?)", name
-                )
-            ),
-            None,
-        )
+        held = "tree = (SELECT tree FROM names JOIN intakes ON id = current WHERE name = ?)"
+        return next(iter(self._models(held, name)), None)
 
     def models_of(self, digest: str) -> list[Model]:
         return self._models("digest = ?", digest)

@@ -201,7 +201,7 @@ def _try_projector(path: str) -> bool:
         if not mtmd.mtmd_support_vision(projector):
             return False
         pixels, words = sample.picture(), mtmd.mtmd_default_marker() + b" What is this?"
-        data = (ctypes.c_uint8 * pixels.size).from_buffer(pixels)
+        data = (ctypes.c_uint8 * pixels.size).from_buffer_copy(pixels.tobytes())
         pictures = (ctypes.c_void_p * 1)(mtmd.mtmd_bitmap_init(pixels.shape[1], pixels.shape[0], data))
         question, chunks = mtmd.mtmd_input_text(words, len(words), True, True), mtmd.mtmd_input_chunks_init()
         if mtmd.mtmd_tokenize(projector, chunks, ctypes.byref(question), pictures, 1):
