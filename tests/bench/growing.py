@@ -44,7 +44,7 @@ def registering(_):
 
 
 def export(top):
-    box = box_with(top, 50_000)
+    box = box_with(top, 50_000, upgrades=True)
     cost = timed(COMMAND, "--root", box.root, "audit", "export", top / "out")
     report("MB to export 50,000 intakes", cost.megabytes, most=100, detail=f"{cost.seconds:.1f} s")
     report("  and to verify that export", timed(COMMAND, "audit", "verify", top / "out").megabytes, most=100)

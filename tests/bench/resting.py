@@ -18,18 +18,22 @@ from tests.support import COMMAND, Box
 IDLE_SECONDS = 65  # the daemon looks at its runtimes once a minute
 
 
-def box_with(top, count):
-    """One installed model, and one held intake that is recorded over and over."""
+def box_with(top, count, *, upgrades=False):
+    """One installed model, and one held intake that is recorded over and over.
+
+    With `upgrades`, every other one is recorded as a new version of the installed model.
+    """
     box = Box(top / f"root-{count}")
     box.run("import", tiny.gguf(top / "a.gguf"), expect=0)
     box.policy(require="signed")
     box.run("import", tiny.safetensors(top / "b"), expect=1)
     with Store(Root.at(box.root), "bench") as store, store.change():
-        db, result = store.ledger.db, store.ledger.record(2).result
+        db, (installed, held) = store.ledger.db, (store.ledger.record(n).result for n in (1, 2))
         for number in range(3, count + 1):
             columns = "delivery, digest, verdict, waiting, release, result, facts, tree"
             db.run(f"INSERT INTO intakes SELECT ?, {columns} FROM intakes WHERE id = 2", number)
             db.run("INSERT INTO kept SELECT ?, area, sha256, size FROM kept WHERE intake = 2", number)
+            result = replace(installed, digest=f"{number:064x}") if upgrades and number % 2 else held
             ownership.write_result(store, replace(result, id=number), "intake")
     return box
 

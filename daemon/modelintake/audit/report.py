@@ -1,6 +1,7 @@
 """One page for a manager to read and print. It holds no script and fetches nothing."""
 
 from collections.abc import Callable, Collection, Iterator
+from itertools import chain
 
 import jinja2
 
@@ -66,8 +67,10 @@ def as_html(snapshot: Snapshot) -> Iterator[bytes]:
     events = snapshot.events
     refused: dict[int | None, int] = {}  # for each intake, its latest verdict's event, or 0 if it is accepted
     removals, rare = [], []  # the first can be as many as the intakes
+    was_any_installed = False
     for event in events:
         if event.result:
+            was_any_installed |= event.result.verdict is Verdict.ACCEPTED
             refused[event.intake] = 0 if event.result.verdict is Verdict.ACCEPTED else event.seq
         if _is_removal(event):
             removals.append(event.seq)
@@ -88,7 +91,7 @@ def as_html(snapshot: Snapshot) -> Iterator[bytes]:
         refusals=_Rows(events, list(filter(None, refused.values())), lambda event: event.result),
         removals=_Rows(events, removals, _removal),
         namings=[(e, _NAMINGS[e.kind].format(**e.detail)) for e in rare if e.kind in _NAMINGS],
-        versions=versions.versions(events),
+        versions=chain.from_iterable(versions.in_pages(events)) if was_any_installed else (),
         policies=versions.policy_changes(rare),
         changes=[
             (event, line) for event in rare if event.kind == "trust" for line in event.detail["changes"]

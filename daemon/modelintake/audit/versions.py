@@ -1,6 +1,8 @@
 """Every version that was ever installed, and every change of policy, replayed from the ledger's events."""
 
+import sys
 from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,6 +12,7 @@ from modelintake.core.findings import Verdict
 from modelintake.core.results import Result, Version
 from modelintake.store.chain import Event
 
+_PAGE = 4_000
 _ENDS = {"remove": "removed", "revoke": "revoked", "rename": "renamed", "rollback": "rolled back"}
 _RESTATING = frozenset({"rename", "vouch", "try"})  # these repeat a result, and install nothing
 
@@ -19,9 +22,19 @@ class PolicyChange(NamedTuple):
     values: list[tuple[str, str | None, str]]  # each key, with what it was and what it became
 
 
-def versions(events: Iterable[Event]) -> list[Version]:
-    """In the order of the ledger, whatever the clock said."""
-    found: list[Version] = []
+def in_pages(events: Iterable[Event]) -> Iterator[list[Version]]:
+    """`versions`, with one pass over the events for each page, so that a long history fits in memory."""
+    for start in count(0, _PAGE):
+        page = versions(events, range(start, start + _PAGE))
+        yield page
+        if len(page) < _PAGE:
+            return
+
+
+def versions(events: Iterable[Event], wanted: range = range(sys.maxsize)) -> list[Version]:
+    """In the order of the ledger, whatever the clock said. `wanted` are places in that order."""
+    found: dict[int, Version] = {}  # those that are wanted, and those that have yet to end
+    places = count()
     serving: dict[str, int] = {}  # by name in lower case, the place in `found`
 
     def current(name: str, digest: str | None) -> Version | None:
@@ -34,10 +47,12 @@ def versions(events: Iterable[Event]) -> list[Version]:
             found[place] = replace(
                 found[place], until=event.time, ended=how, ended_by=event.actor, end_reason=event.reason
             )
+            if place not in wanted:
+                del found[place]
 
     def begin(version: Version) -> None:
-        serving[version.name.lower()] = len(found)
-        found.append(version)
+        place = serving[version.name.lower()] = next(places)
+        found[place] = version
 
     for event in events:
         result = event.result
@@ -57,7 +72,7 @@ def versions(events: Iterable[Event]) -> list[Version]:
         elif result.verdict is Verdict.ACCEPTED and event.kind not in _RESTATING:
             end(result.name, event)
             begin(_version(event, result))
-    return found
+    return [version for place, version in found.items() if place in wanted]
 
 
 def _version(event: Event, result: Result) -> Version:
