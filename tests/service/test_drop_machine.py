@@ -23,6 +23,7 @@ from modelintake.system import owners
 from modelintake.system.files import remove_tree
 from modelintake.system.root import Root
 from modelintake.upkeep import recovery
+from tests.delivery import sticks
 from tests.store.test_recovery import InProcess
 from tests.support import Box
 
@@ -191,8 +192,9 @@ def test_a_file_that_is_opened_after_its_verdict_stays_until_it_is_closed(clocke
     with model.open("r+b"):
         daemon.wait(2 * PATIENCE)
         assert model.exists() and list(daemon.installed()) == ["a"]
+        whole = tiny.gguf(model, seed=1).read_bytes()
     daemon.wait(PATIENCE)
-    assert not model.exists()
+    assert not model.exists() and daemon.installed() == {"a": {"a.gguf": whole}}
 
 
 def test_the_original_of_a_purged_file_stays(clocked):
@@ -229,6 +231,29 @@ def test_a_slow_loose_file_holds_back_no_other_drop(clocked, tmp_path):
             file.write(b"GGUF" + bytes(number))
         daemon.wait(0.5)
     assert set(daemon.installed()) == {"loose", "folder"}
+
+
+def test_a_stream_of_photographs_is_left_alone_and_holds_back_no_model(clocked):
+    daemon = clocked()
+    tiny.gguf(daemon.root.drop / "a.gguf")
+    for number in range(150):
+        tiny.write(daemon.root.drop / f"IMG_{number}.jpg", b"\xff\xd8\xff\xe0")
+        if number % 10 == 9:
+            daemon.wait(1)
+    assert list(daemon.installed()) == ["a"]
+    daemon.wait(PATIENCE)
+    assert len(list(daemon.reporter.store.ledger.records())) == 1 and len(files(daemon.root.drop)) == 150
+
+
+@pytest.mark.parametrize("layout", [sticks.local_dir, sticks.hub_cache, sticks.ollama_store])
+@pytest.mark.parametrize("place", ["", "tiny"])
+def test_a_downloads_own_records_go_with_its_model(clocked, layout, place):
+    daemon = clocked()
+    layout(daemon.root.drop / place)
+    daemon.wait(SETTLE)
+    assert len(daemon.installed()) == 1 and files(daemon.root.drop)
+    daemon.wait(PATIENCE)
+    assert not any(daemon.root.drop.iterdir())
 
 
 def test_a_file_dropped_beside_originals_that_stay_gets_its_own_verdict(clocked):

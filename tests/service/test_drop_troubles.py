@@ -1,8 +1,10 @@
 """A drop folder that is crowded, slow to copy from, or met by a damaged box."""
 
+import multiprocessing
 import os
 import shutil
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +14,11 @@ from modelintake.service.drop.watcher import DropWatcher
 from modelintake.service.logs import open_log
 from modelintake.service.reporter import Reporter
 from modelintake.staging.reading import Reader
+from modelintake.system import owners
 from modelintake.system.root import Root
 from tests.support import codes, program
+
+NOBODY = 65534
 
 
 @pytest.fixture
@@ -26,6 +31,36 @@ def reporter(box):
 
 def names(reporter):
     return [(r.result.name, r.result.verdict.value) for r in reporter.store.ledger.records()]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it takes two users")
+def test_the_root_helper_sees_the_writer_of_another_users_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        owners, "SOCKET", Path(f"/proc/self/fd/{(home := os.open(tmp_path, os.O_PATH))}/socket")
+    )
+    tmp_path.chmod(0o755)
+    path = tiny.write(tmp_path / "file", "half")
+
+    def seen_by_nobody():
+        with path.open("rb") as file:
+            if (pid := os.fork()) == 0:
+                try:
+                    os.setgid(NOBODY), os.setuid(NOBODY)
+                    os._exit(owners.is_being_written(file.fileno()))
+                finally:
+                    os._exit(2)
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+    with path.open("ab"):
+        assert seen_by_nobody() == 0, "alone, it may take no lease"
+    helper = multiprocessing.get_context("fork").Process(target=owners.serve, args=[owners.listen(NOBODY)])
+    helper.start()
+    try:
+        with path.open("ab"):
+            assert seen_by_nobody() == 1
+        assert seen_by_nobody() == 0
+    finally:
+        helper.kill(), helper.join(), os.close(home)
 
 
 def test_photographs_are_not_models(box):

@@ -53,8 +53,10 @@ class Arrivals:
         found = {entry.name: _walk_all(tree, Part(entry.name, entry)) for entry in tree.entries("")}
         return {name: parts for name, parts in found.items() if _stamp(parts) == stamps[name]}
 
-    def may_remove(self, part: Part) -> bool:
-        return os.access((self.path / part.path).parent, os.W_OK)
+    def is_shut_in(self, part: Part) -> bool:
+        """Whether it lies in a folder that we may not write to."""
+        folder = (self.path / part.path).parent
+        return os.path.isdir(folder) and not os.access(folder, os.W_OK)
 
     def reopened(self, name: str) -> None:
         """A writer was met in an entry that had settled."""

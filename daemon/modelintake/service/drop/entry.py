@@ -73,7 +73,7 @@ class DropEntry:
 
     def _can_remove_now(self) -> bool:
         """Whether a folder that we could not empty has been opened to us since."""
-        return any(self._place.may_remove(part) for part in self._stuck[:1])
+        return not all(map(self._place.is_shut_in, self._stuck))
 
     def _clear(self, view: View, reporter: Reporter, judging: Judging, *, calm: bool) -> None:
         receipts = {
@@ -102,7 +102,9 @@ class DropEntry:
             patience = text.duration(reporter.policy.drop.patience)
             message = f"The files stay in {view.where} until nothing has changed for {patience}"
             reporter.log.info(message, kind="originals")
-        self._remove(view, reporter, due)
+        if not self._remove(view, reporter, due):
+            self._looked_at, self.is_open = None, True
+            return
         for name in view.own - view.moving - staying - set(map(top, judging.needed)):
             if view.phases[name] is Phase.OVERDUE and view.record(name).grows_since is not None:
                 view.record(name).grows_since, self._memory.is_stale = None, True
@@ -114,35 +116,35 @@ class DropEntry:
         for_all = set() if calm and not self.is_open else set(filter(kinship.is_for_all, judged))
         return for_all | kinship.kin(judged, view.moving)
 
-    def _remove(self, view: View, reporter: Reporter, paths: list[str]) -> None:
-        """The last checks come as late as they can, because an intake may have taken hours."""
+    def _remove(self, view: View, reporter: Reporter, paths: list[str]) -> bool:
+        """False if one has changed or been opened since the scan, which an intake may have left hours ago."""
         was_stuck, self._stuck = bool(self._stuck), []
         if not paths:
-            return
+            return True
         if any(view.parts[path].entry.kind != "folder" for path in paths):
             self._memory.save()
         ledger, tree = reporter.store.ledger, self._place.tree()
         purged = {p for p in paths if not clearing.is_kept(ledger, view.record(p).receipts[view.marks[p]])}
-        for path in purged:
-            del view.record(path).receipts[view.marks[path]]
-            self._memory.is_stale = True
         names = set(map(top, paths))
         now = self._place.contents({name: view.stamps[name] for name in names})
         written = [name for name, parts in now.items() if arrivals.has_writer(tree, parts)]
+        for name in written:
+            self._place.reopened(name)
         if written or len(now) < len(names):
-            for name in written:
-                self._place.reopened(name)
-            self._looked_at, self.is_open = None, True
-        else:
-            parts = [view.parts[path] for path in paths if path not in purged]
-            if errors := clearing.remove(tree, parts):
-                self._stuck = [p for p in parts if p.entry.kind != "folder" and not self._place.may_remove(p)]
-            if errors and not was_stuck:
-                message = f"{text.plural(len(errors), 'file')} could not be removed: {errors[0].strerror}."
-                reporter.notice(finding("left-in-place", message, file=view.where))
-        if count := sum(view.parts[path].entry.kind == "file" for path in purged):
-            message = f"The box no longer has a copy of {text.plural(count, 'file')}, so none was removed."
+            return False
+        parts = [view.parts[path] for path in paths if path not in purged]
+        if errors := clearing.remove(tree, parts):
+            self._stuck = [p for p in parts if p.entry.kind != "folder" and self._place.is_shut_in(p)]
+        if errors and not was_stuck:
+            message = f"{text.plural(len(errors), 'file')} could not be removed: {errors[0].strerror}."
             reporter.notice(finding("left-in-place", message, file=view.where))
+        for path in purged:
+            del view.record(path).receipts[view.marks[path]]
+            self._memory.is_stale = True
+        if count := sum(view.parts[path].entry.kind == "file" for path in purged):
+            message = f"{text.plural(count, 'file')} left, because the box no longer has a copy."
+            reporter.notice(finding("left-in-place", message, file=view.where))
+        return True
 
 
 def _who_writes(phases: dict[str, Phase]) -> str | None:

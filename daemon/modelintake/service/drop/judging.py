@@ -18,7 +18,7 @@ from modelintake.delivery.find import Found
 from modelintake.intake import Growth, Taken
 from modelintake.service.drop import clearing, kinship, machine, signs
 from modelintake.service.drop.arrivals import key, mark, top
-from modelintake.service.drop.machine import Receipt
+from modelintake.service.drop.machine import Phase, Receipt
 from modelintake.service.drop.setback import Setback
 from modelintake.service.drop.view import View
 from modelintake.service.reporter import Reporter
@@ -160,14 +160,14 @@ class Judging:
         news = self._paths(candidate) & self._news
         return any(not _is_loose_evidence(path) or _speaks_of(tree, path, candidate) for path in news)
 
-    def _is_ready(
-        self, tree: Tree, candidate: Candidate, phases: set[machine.Phase], temporary: list[str]
-    ) -> bool:
+    def _is_ready(self, tree: Tree, candidate: Candidate, phases: set[Phase], temporary: list[str]) -> bool:
         view, pending, marks = self._view, self._pending, self._marks(candidate)
         if pending.failed.get(marks) or not all(map(view.is_as_scanned, candidate.parts)):
             return False
         if candidate.size > self._turn.room or pending.in_hand & self._model_paths(candidate):
             return False
+        if _is_stray(candidate) and sum(phase is Phase.CHANGING for phase in view.phases.values()) > 1:
+            return False  # it may be the first of a heap, which is left alone
         why = pending.unfinished.get(marks) or signs.unfinished(tree, candidate, temporary)
         if machine.waits_for_more(phases, looks_unfinished=bool(why)):
             self.waiting = self.waiting or why
@@ -249,7 +249,8 @@ class Judging:
         view, reporter = self._view, self._reporter
         calm = self._turn.calm and not view.moving
         left = {path for path in view.news() if calm or not _is_loose_evidence(path)}
-        left -= {path for path in left if top(path) in kinship.kin({top(path)}, view.moving)}
+        undecided = kinship.kin(set(map(top, left)), view.moving)
+        left = {path for path in left if top(path) not in undecided}
         view.note_seen(left)
         files = [part for part in map(view.parts.__getitem__, left) if part.entry.kind != "folder"]
         files = [part for part in files if not (_is_litter(part.path) and is_bookkeeping(tree, part))]
@@ -286,6 +287,11 @@ class Judging:
 
 def _name(path: str) -> str:
     return filenames.clean(path.rpartition("/")[2])
+
+
+def _is_stray(candidate: Candidate) -> bool:
+    files = candidate.members.values()
+    return len(files) == 1 and all(one.role is Role.ASIDE and not one.file.kind for one in files)
 
 
 def _is_litter(path: str) -> bool:
