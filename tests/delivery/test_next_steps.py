@@ -50,6 +50,8 @@ def follow(item, folder, **words):
 def test_image_and_video_ggufs(tmp_path, metadata):
     tensors = {"patch_embedding.weight": np.ones((8, 4, 1, 2, 2), "<f4"), "block." * 15: ONES}
     assert_clean(tiny.write(tmp_path / "video.gguf", tiny.gguf_bytes(metadata, tensors)))
+    plain = tiny.write(tmp_path / "image.gguf", tiny.gguf_bytes(metadata, {"w": ONES}))
+    assert look(tmp_path / "video.gguf").gguf.not_for_llama and (metadata or look(plain).gguf.not_for_llama)
     for name, tensor in tensors.items():
         assert_only(tiny.gguf(tmp_path / "text.gguf", tensors={name: tensor}), "malformed", "llama.cpp")
 

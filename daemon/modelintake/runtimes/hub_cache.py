@@ -37,6 +37,8 @@ class HubCache(FolderRuntime):
         uses = model.inspection.uses
         if model.inspection.kind == "pipeline":
             library, call = "diffusers", "DiffusionPipeline.from_pretrained"
+        elif model.inspection.kind == "repository":
+            library, call = "huggingface_hub", "snapshot_download"
         elif model.inspection.kind == "adapter":
             library, call = "peft", "AutoPeftModel.from_pretrained"
         elif "modules.json" in uses:

@@ -69,7 +69,7 @@ def of(header: gguf.GgufHeader) -> GgufTraits:
         or (any(token in template for token in _IMAGE_TOKENS) and not text_only),
         has_projector=any(name.startswith(("v.blk.", "a.blk.")) for name in shapes),
         ollama_only=_ollamas_dialect(header, architecture, shapes),
-        not_for_llama=_beyond_llama(shapes) or _draft(header, architecture, shapes),
+        not_for_llama=_beyond_llama(shapes) or _unnamed(header) or _draft(header, architecture, shapes),
     )
 
 
@@ -116,6 +116,12 @@ def _draft(header: gguf.GgufHeader, name: str, shapes: dict[str, tuple[int, ...]
     if name in _DRAFT_ARCHITECTURES or (is_head and not header.integer("split.count")):
         return "it is a draft for speculative decoding, which runs only beside its main model"
     return None
+
+
+def _unnamed(header: gguf.GgufHeader) -> str | None:
+    """As stable-diffusion.cpp writes its files. A later shard has no architecture either."""
+    is_named = "general.architecture" in header.metadata or "split.no" in header.metadata
+    return None if is_named else "it names no architecture"
 
 
 def _beyond_llama(shapes: dict[str, tuple[int, ...]]) -> str | None:
