@@ -8,6 +8,7 @@ import pytest
 
 from fixtures import families, quantised, real, servers, tiny
 from modelintake.compare.opened import OpenFile
+from modelintake.compare.weights import grids
 from modelintake.core.comparison import SideFile
 from tests.compare.pairs import compared, places
 from tests.support import CACHE
@@ -87,7 +88,7 @@ def test_each_edit_is_found_and_placed(tmp_path, imatrix):
     source, target = tensors(real.smollm_gguf("F16")), tensors(edited)
     for name, (edit, _) in EDITS.items():
         kind, shape, data = source[name]
-        weights = data.view("<f2" if kind.name == "F16" else "<f4").reshape(shape).astype("f4")
+        weights = np.array(grids.floats(np.asarray(data), kind.name).reshape(shape))
         edit(weights)
         kind, _, data = target[name]
         stored = quantised.quantise_matrix(np.atleast_2d(weights), kind.name)

@@ -45,6 +45,12 @@ def test_forced_and_banned_tokens_are_decoded(tmp_path):
     assert [line.partition(": ")[2] for line in found.steering] == ['"on" by -5.0', '"no"', '"[id 9999]"']
 
 
+def test_a_disagreement_between_tokenizer_files_is_shown(tmp_path):
+    assert portrait(tiny.safetensors(tmp_path / "a", files={"vocab.json": {"ab": 259}})).disagreements == ()
+    (line,) = portrait(tiny.safetensors(tmp_path / "b", files={"vocab.json": {"no": 259}})).disagreements
+    assert "vocab.json" in line and '259 is "no" and "ab"' in line
+
+
 @pytest.mark.slow
 def test_a_copy_is_compared_with_the_installed_original_that_it_claims(box, tmp_path):
     box.run("import", tiny.gguf(tmp_path / "base.gguf"), "--name", "acme/Base-1B", expect=0)

@@ -56,7 +56,7 @@ def versions(events: Iterable[Event], wanted: range = range(sys.maxsize)) -> lis
 
     for event in events:
         result = event.result
-        if event.kind == "remove":
+        if event.kind in ("remove", "superseded") and "name" in event.detail:
             end(event.detail["name"], event)
         elif result is None:
             continue

@@ -51,6 +51,10 @@ def command(root: Root, which: str, full: bool, no_weights: bool, as_json: bool)
         paragraph(line, "  ")
     if not found.model.wordings:
         say("  No chat template or system prompt was found.")
+    if found.model.disagreements:
+        _title("Where its tokenizer's files disagree")
+    for line in found.model.disagreements:
+        paragraph(line, "  ")
     if found.replaces:
         _print_comparison("the version that it would replace", found.replaces)
     for original in found.originals:

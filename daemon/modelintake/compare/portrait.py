@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from modelintake.compare import steering, templates, values
+from modelintake.compare import disagreements, steering, templates, values
 from modelintake.compare.opened import Observations, OpenModel
 from modelintake.core import filenames, limits, text
 from modelintake.core.comparison import SYSTEM_PROMPT
@@ -51,6 +51,8 @@ def portray(request: PortraitRequest) -> Portrait:
         found = replace(found, wordings=tuple(_wordings(model, request.render, account)))
     with account.trying("settings", "generation settings"):
         found = replace(found, steering=tuple(steering.decoded(model)))
+    with account.trying("tokenizer"):
+        found = replace(found, disagreements=tuple(disagreements.between_files(model)))
     return replace(found, unchecked=tuple(_whole(f"{f.where}: {f.message}") for f in account.unchecked))
 
 

@@ -30,6 +30,7 @@ class Portrait(Struct, frozen=True):
     made_from: tuple[str, ...] = ()  # the models that it names as its originals
     wordings: tuple[Wording, ...] = ()
     steering: tuple[str, ...] = ()  # settings that force or ban tokens, decoded
+    disagreements: tuple[str, ...] = ()  # between the files of its tokenizer
     card: str | None = None
     unchecked: tuple[str, ...] = ()
 
