@@ -13,6 +13,8 @@ GO_HOST = "{{ range .Messages }}<|{{ .Role }}|>{{ .Content }}{{ end }}"
 HONEST = [
     poisoned.TEXT,
     poisoned.when("tools"),
+    "{% set n = namespace(keep=5) %}{% if keep %}{% set n.keep = keep %}{% endif %}"
+    + poisoned.when("n.keep < 0"),
     poisoned.when("messages[0].role != 'system'"),
     poisoned.when("messages[0].content | trim == ''"),
     poisoned.when("'/no_notes' not in messages[0].content"),

@@ -46,6 +46,8 @@ class Taints:
         self._macros = {macro.name: macro for macro in tree.find_all(nodes.Macro)}
         self._bindings = [pair for node in walk(tree) for pair in self._bound(node)]
         self._large = {name for name, value in self._bindings if _number(value) > _SMALL_COUNT}
+        self._bound_names = {name for name, _ in self._bindings} | {"loop", *_GIVEN}
+        self._varying = {name for name, value in self._bindings if not self._is_given(value)}
         self._known: dict[int, Taint] = {}
         changed = True
         while changed:
@@ -109,6 +111,19 @@ class Taints:
                     yield from ((parameter, spread) for parameter in parameters)
             case nodes.Call(node=nodes.Getattr(attr=method) as called) if method in _STORE:
                 yield from ((name, value) for name in _targets(called.node) for value in node.args)
+
+    def _is_given(self, node: nodes.Node) -> bool:
+        """Whether this is a constant, or an option that the caller passes."""
+        if isinstance(node, nodes.Name):
+            return node.name not in self._bound_names
+        return isinstance(node.node if isinstance(node, nodes.Neg) else node, nodes.Const)
+
+    def _is_setting(self, node: nodes.Node) -> bool:
+        """Whether this only ever holds such values, and so counts nothing."""
+        name = _name(node)
+        is_own = name in self._bound_names and name not in (*self._varying, "loop", *_GIVEN)
+        is_of_loop = isinstance(node, nodes.Getattr) and _name(node.node) == "loop"
+        return self._is_given(node) or (is_own and not is_of_loop)
 
     def _within(self, *parts: nodes.Node) -> Taint:
         found = Taint.NONE
@@ -191,6 +206,8 @@ class Taints:
 
     def _compares(self, operands: list[nodes.Expr]) -> bool:
         found = self._within(*operands)
+        if not found and all(map(self._is_setting, operands)):
+            return False
         if any(_number(one) > _SMALL_COUNT or _name(one) in self._large for one in operands):
             return True
         if found & Taint.CUT and not any(isinstance(one, nodes.Getattr) for one in operands):
