@@ -94,15 +94,15 @@ def test_a_pull_while_unlocked_leaves_no_mapping(box, content):
 
 
 def test_a_bitlocker_stick_unlocks_and_mounts(box, content):
-    """The public images hold a file system with no model, so the proof is that it is read."""
+    """All but the headers of the public images was zeroed, so the mounted volume cannot be listed."""
     archive, name = corpus("bitlocker", "bitlk-images.tar.xz"), "bitlk-togo-aes-xts-128"
     subprocess.run(["tar", "xf", archive, "--strip-components=1", "--no-same-owner"], cwd=content, check=True)
     (known := configparser.ConfigParser(strict=False)).read(content / "images.conf")
     assert box.read(content / f"{name}.img") == {}
     assert "is locked (BitLocker)" in box.events("stick-locked")[0]["MESSAGE"]
     box.write(f"{KEYS}/recovery.txt", known[name]["RP"] + "\r\n")
-    assert box.read(content / f"{name}.img") == {}
-    assert box.events("delivery") and not box.events("stick-locked") and not box.events("stick-unreadable")
+    assert list(box.read(content / f"{name}.img").values()) == ["failed"]
+    assert "cannot be listed" in box.events("finding")[0]["MESSAGE"] and not box.events("stick-locked")
 
 
 @pytest.mark.parametrize(("seed", "options"), [(310, ()), (311, ("-udf",))], ids=["iso9660", "udf"])
@@ -125,4 +125,5 @@ def test_a_device_that_is_passed_over_gets_one_line(box, content):
     box.run("modprobe scsi_debug removable=1")
     wait_for(lambda: "is not on USB, so it is not read" in box.status())
     box.run("udevadm trigger --subsystem-match=block --settle; sleep 3; modprobe -r scsi_debug")
+    wait_for(lambda: "is not on USB" not in box.status())
     assert len(box.events("passed-over")) == 2

@@ -95,20 +95,27 @@ class UsbWatcher:
         return _OFFER_SECONDS if locked else None
 
     def _mention_others(self, reporter: Reporter) -> None:
-        """One line for each device that is passed over. Those that were there at the start are no news."""
-        seen = set()
+        """One line for each device that is passed over, which the status line keeps while that holds.
+
+        Those that were there at the start, such as an empty card reader, go only to the journal.
+        """
+        seen, at_start = {}, self._seen is None
         for disk in sticks.disks(self._context):
-            seen.add(disk.sys_path)
             with suppress(pyudev.DeviceNotFoundError):
-                if disk.sys_path in (self._seen or ()) or not (why := sticks.passed_over(disk)):
+                seen[disk.sys_path] = why = sticks.passed_over(disk)
+                if not why or disk.sys_path in (self._seen or ()):
                     continue
                 if reason := sticks.in_use(disk):
                     reporter.log.info(f"Leaving {disk.device_node} alone: {reason}", kind="own-disk")
-                elif self._seen is None:
+                elif at_start:
                     reporter.log.info(why, kind="passed-over")
                 else:
-                    reporter.tell(why, kind="passed-over")
-        self._seen = seen
+                    reporter.log.warning(why, kind="passed-over")
+                    reporter.note(disk.sys_path, why)
+        for place in self._seen or ():
+            if not seen.get(place):
+                reporter.note(place, None)
+        self._seen = set(seen)
 
     def _look(self, policy: Usb) -> list[tuple[_Visit, pyudev.Device]]:
         """Note what has come and gone, and return the sticks that have yet to be dealt with."""
