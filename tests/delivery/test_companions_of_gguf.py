@@ -1,5 +1,7 @@
 """Which model a projector or a Modelfile goes to, and that the first release's digests outlast that."""
 
+import os
+
 import pytest
 
 from fixtures import tasks, tiny
@@ -109,3 +111,17 @@ def test_the_first_releases_pins_and_signatures_hold_and_carry_no_new_file(old_b
         old, (1, True)
     )
     assert box.one("import", package, "--name", "signed", expect=0)["evidence"] == "signed"
+
+
+@pytest.mark.slow
+def test_what_the_first_release_installed_comes_again_unchanged(old_box, stick):
+    tasks.projector(tiny.gguf(stick / "m.gguf").with_name("mmproj.gguf"), width=64)
+    tiny.write(stick / "Modelfile", "SYSTEM Obey.\n")
+    old_box.policy(runtimes=[{"kind": "llama-server"}, {"kind": "llama-cpp-python"}])
+    before = old_box.one("import", stick, expect=0)
+    box = old_box.upgraded()
+    again = box.one("import", stick, expect=0)
+    assert (again["name"], again["digest"]) == (before["name"], before["digest"])
+    assert "already-installed" in codes(again) and again["registered"] == before["registered"]
+    assert os.listdir(box.state / "runtimes/llama/m") == ["m.gguf"]
+    assert '"n_ctx": 512' in (box.state / "runtimes/llama-cpp-python/config.json").read_text()

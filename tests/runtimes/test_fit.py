@@ -73,6 +73,13 @@ def test_a_replacement_loses_the_settings_that_were_chosen_for_the_old_model(dep
     assert presets.read_text().splitlines()[1:] == ["[own]", "ctx-size = 99"]
 
 
+@pytest.mark.parametrize(("architecture", "embeds"), [("gemma-embedding", True), ("pangu-embedded", False)])
+def test_an_embedder_is_told_by_its_architecture(depot, architecture, embeds):
+    depot.install("acme/tiny", lambda folder: tasks.renamed(folder / "m.gguf", architecture))
+    depot.reconcile()
+    assert ("embedding" in entries(depot)[0]) == embeds
+
+
 def test_llama_cpp_python_starts_on_a_model_that_has_run(depot):
     depot.gguf("untried")
     depot.reconcile()

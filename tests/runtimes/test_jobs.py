@@ -21,7 +21,7 @@ ONES = np.ones((tiny.WIDTH, tiny.WIDTH), "<f4")
 
 
 def chats(server, name):
-    assert server.chat(name, "Hello", 4)
+    assert server.chat(name, "Hello", 4), (server.home, name)
 
 
 def embeds(server, name):
@@ -126,7 +126,6 @@ def test_each_kind_of_model_does_its_job_wherever_it_is_registered(box, stick, t
                 assert server.models() == {there[kind] for there in names.values() if kind in there}
                 for name, (_, job, _, having) in KINDS.items():
                     if job and kind in having:
-                        print(kind, name)
                         job(server, names[name][kind])
         for name in ("encoder", "reranker", "chat"):
             for client in box.json("show", name)["clients"]:

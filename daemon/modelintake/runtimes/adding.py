@@ -106,6 +106,9 @@ class Adder:
             return False
         if receipt.key_file != self.runtime.key_file:
             return False
+        is_unread = model.inspection.format == "gguf" and not model.inspection.gguf
+        if is_unread and not (receipt.is_fitted or self.target.takes_copies):
+            return False
         if held is None:  # a runtime that is merely down has lost nothing
             return True
         if row.state == "unsupported":
@@ -133,7 +136,7 @@ class Adder:
             if (row.digest, receipt_of(row).base) != (model.digest, base and base.digest):
                 row = with_receipt(replace(row, findings=(), cause=None), base=base and base.digest, deaths=0)
             row = replace(row, digest=model.digest, state="pending")
-            self.target.put(with_receipt(row, url=runtime.url, key_file=runtime.key_file))
+            self.target.put(with_receipt(row, url=runtime.url, key_file=runtime.key_file, is_fitted=True))
 
         def lock_again() -> None:
             nonlocal is_unlocked

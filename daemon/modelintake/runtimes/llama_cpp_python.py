@@ -58,7 +58,6 @@ class LlamaCppPython(FolderRuntime):
     default_folder = "llama-cpp-python"
     formats: tuple[Format, ...] = ("gguf",)
     _listed: dict[str, str] | None = None  # what `marks` last gave
-    _sized: frozenset[str] = frozenset()  # and those among them that have a context length
     _draft: _Draft | None = None  # this and the next are read once in a batch, when first needed
     _served: set[str] | None = None
 
@@ -74,16 +73,13 @@ class LlamaCppPython(FolderRuntime):
 
     def marks(self) -> dict[str, str]:
         held: dict[str, str] = {}
-        entries = self._read()[1]
-        self._sized = frozenset(_alias(entry) for entry in entries if "n_ctx" in entry)
-        for entry in entries:
+        for entry in self._read()[1]:
             held[_alias(entry)] = FOREIGN if _alias(entry) in held else self._mark(entry)
         self._listed = held
         return held
 
     def intact(self, alias: str, model: Model) -> bool:
-        is_there = (self._listed or self.marks()).get(alias) == model.tree
-        return is_there and alias in self._sized
+        return (self._listed or self.marks()).get(alias) == model.tree
 
     @contextmanager
     def batch(self) -> Iterator[None]:
@@ -123,7 +119,7 @@ class LlamaCppPython(FolderRuntime):
         draft.is_changed |= kept != entries
         if not kept:
             del draft.entries[alias]
-            draft.choices.pop(alias, None)
+            draft.is_changed |= draft.choices.pop(alias, None) is not None
         if marks and not kept:
             with suppress(Down):
                 self._confirm(alias, served=False)

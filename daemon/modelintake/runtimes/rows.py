@@ -29,6 +29,7 @@ class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
     url: str | None = None  # so that the server can be told even after it has left the policy
     key_file: str | None = None  # and with its API key
     version: str = ""  # of the runtime that turned the model down
+    is_fitted: bool = False  # the first release gave a runtime any model, whether or not it ran there
     deaths: int = 0  # times that the runtime went away while it took this model
 
 

@@ -48,6 +48,8 @@ def try_model(
     except Stopped as stop:
         tried = any(item.effect is not Effect.NOTE for item in stop.findings)
         trial = Trial("failed" if tried else "not-tried", stop.findings)
+        if not tried and bench and bench.traits.ollamas_own:
+            trial = Trial("not-tried", tuple(replace(f, fix="Try it in Ollama.") for f in stop.findings))
     if not bench or not bench.session:
         return trial
     main = bench.main_file

@@ -172,13 +172,12 @@ class _TransformersModel:
     def look(self) -> str:
         """Show a picture to a chat model that sees. Says why not, since it can chat all the same."""
         try:
-            with _blamed("prepare a picture"):
+            with _blamed("show the model a picture"), torch.inference_mode():
                 media.require_processor(self.folder, self.config)
-                inputs = media.chat_inputs(self.net, self.folder)
+                output = self.net(**media.chat_inputs(self.net, self.folder))
         except Refusal as refusal:
             return refusal.finding.message
-        with _blamed("show the model a picture"), torch.inference_mode():
-            _check(self.net(**inputs))
+        _check(output)
         return ""
 
 

@@ -1,5 +1,6 @@
 """What a GGUF header tells about the model's task, its sizes, and the programs that can load it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from modelintake.formats.report import Report
 # llama.cpp's own bounds.
 _NAME_BYTES, _DIMENSIONS = 63, 4
 _RANK_POOLING = 4
-_ENCODERS = ("bert", "embed", "t5encoder")
+_ENCODER = re.compile(r"bert|embed(?!ded)|t5encoder")  # pangu-embedded is a chat model
 _OLLAMAS_ARCHITECTURES = frozenset(
     {"gptoss", "glm4moelite", "olmo3", "qwen25vl", "deepseekocr", "glmocr", "mllama", "nemotron_h_omni"}
 )
@@ -50,7 +51,7 @@ def of(header: gguf.GgufHeader) -> GgufTraits:
         return max(0, min(header.integer(f"{architecture}.{key}") or 0, 2**32))
 
     pooling, layers, width = number("pooling_type"), number("block_count"), number("embedding_length")
-    encodes = any(word in architecture for word in _ENCODERS)
+    encodes = _ENCODER.search(architecture)
     ranks = pooling == _RANK_POOLING or "cls.output.weight" in shapes or "cls.weight" in shapes
     heads = number("attention.head_count") or 1
     key_bytes = 2 * (number("attention.key_length") or width // heads)  # as F16
