@@ -22,6 +22,7 @@ ARCHIVE_MEMBERS = 200_000  # entries in one archive
 ARCHIVE_RATIO = 200  # times that an archive may grow when unpacked
 ARCHIVE_FREE_BYTES = 256 * MIB  # unpacked size below which the ratio does not apply
 MANIFEST_BYTES = 16 * MIB  # an Ollama or OCI manifest, a Hub tree, `modelintake.json`, a registry's answer
+INDEX_DEPTH = 8  # indexes inside indexes in an OCI layout
 MODEL_TAGS = 64  # tags and branches of one model that the Hub cache answers for
 TAG_PEEKS = 1_000  # files under `refs` in one Hub repository that are read
 

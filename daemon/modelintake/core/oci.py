@@ -1,5 +1,7 @@
 """The OCI formats' documents, media types and annotations, for reading layouts and for publishing."""
 
+import re
+
 from msgspec import Struct
 
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
@@ -9,6 +11,8 @@ DOCKER_INDEX = "application/vnd.docker.distribution.manifest.list.v2+json"
 IMAGE_CONFIG = "application/vnd.oci.image.config.v1+json"
 DOCKER_CONFIG = "application/vnd.docker.container.image.v1+json"
 OLLAMA_LAYER = "application/vnd.ollama.image."
+MODEL_TYPES = r"application/vnd\.(?:(?:cncf|cnai|jozu)\.model|docker\.ai|kitops\.modelkit|ollama\.image)\."
+BLOB = re.compile(r"(?:^|/)blobs/sha256/[0-9a-f]{64}$")  # a path in a layout
 
 FILE_PATH = "org.cncf.model.filepath"
 TITLE = "org.opencontainers.image.title"

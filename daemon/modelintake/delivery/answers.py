@@ -42,7 +42,9 @@ def check(found: object, view: TreeView) -> None:
         for _, file, _ in candidate.members.values():
             known = parts_by_origin.setdefault(filenames.unicode(file.origin), file.parts)
             _require(bool(known) and known == file.parts, "gives two files one origin")
-        if candidate.is_archive and not candidate.is_refused:
+        if candidate.layering and not candidate.is_refused:
+            _require(candidate.layering.paths.keys() <= candidate.members.keys(), "mistakes its layers")
+        elif candidate.is_archive and not candidate.is_refused:
             archives = [m.file.origin for m in candidate.members.values() if m.role is Role.ASIDE]
             _require([*map(filenames.unicode, archives)] == [candidate.origin], "mistakes its archive")
         for folder in candidate.folder.upwards():
@@ -79,6 +81,7 @@ def _check_names(candidate: Candidate) -> None:
     usable = revisions.usable(*revisions.split(candidate.revisions))
     _require(usable == candidate.revisions, "has a revision that is not valid")
     paths = [*candidate.members, *(path for model in candidate.former for path in model.paths.values())]
+    paths += filter(None, candidate.layering.paths.values() if candidate.layering else ())
     origins = [*candidate.origins, *(member.file.origin for member in candidate.members.values())]
     origins += [model.origin for model in models if model.origin != "."]
     is_sound = (

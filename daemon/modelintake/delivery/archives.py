@@ -14,9 +14,10 @@ _DRIVE_ZIP = re.compile(r"(?P<download>.+-\d{8}T\d{6}Z(?:-\d+)?)-\d{3}\.zip", re
 def with_models(tree: View, candidates: list[Candidate], *, keep_all: bool) -> list[Candidate]:
     """The candidates, without the archives that are of no concern."""
     # One that is cut short or in pieces cannot be looked into where it lies.
-    whole = [c for c in candidates if c.is_archive and not c.is_refused and len(c.parts) == 1]
-    answers = dict(tree.look_into([candidate.parts[0] for candidate in whole]))
-    unrelated = set()
+    whole = [c for c in candidates if c.is_archive and not (c.is_refused or c.layering) and len(c.parts) == 1]
+    images = [c for c in candidates if c.layering and c.layering.is_image and not c.is_refused]
+    answers = dict(tree.look_into([part for candidate in whole + images for part in candidate.parts]))
+    unrelated = {one for one in images if not any(answers.get(part.path, True) for part in one.parts)}
     for candidate in whole:
         holds = answers.get(candidate.parts[0].path, True)  # with no answer, staging says what is wrong
         given = candidate.origin == tree.focus or (keep_all and "/" not in candidate.origin)

@@ -28,7 +28,9 @@ _KINDS = {
     r"trees/[0-9a-f]{40}\.json": _JSON,
     r"refs/.+": rb"[0-9a-f]{40}\s*$",
     r"manifests/.+": rb'(?s)\s*\{.*"(?:schemaVersion|mediaType)"',  # Ollama's
-    r"blobs/sha256[^/][0-9a-f]{64}": _JSON,  # the config that a manifest names
+    r"blobs/sha256.[0-9a-f]{64}": _JSON,  # a manifest, or the config that it names
+    r"oci-layout": rb'\s*\{\s*"imageLayoutVersion"',
+    r"(?:index|manifest)\.json": rb'\s*\{\s*"schemaVersion"',  # an OCI layout's
 }
 _PATTERNS = [
     (re.compile(rf"(?:^|/){path}$", re.IGNORECASE), re.compile(start)) for path, start in _KINDS.items()

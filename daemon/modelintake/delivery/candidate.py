@@ -17,6 +17,13 @@ class Member(NamedTuple):
     role: Role
 
 
+class Layering(NamedTuple):
+    """The layers of an OCI artifact that has to be unpacked."""
+
+    paths: dict[str, str | None]  # in order, for each member: the file that it is, or None for a tar
+    is_image: bool
+
+
 @dataclass(eq=False)
 class Candidate:
     name: str
@@ -24,6 +31,7 @@ class Candidate:
     folder: Folder  # evidence is looked for here and above; `find` leaves it bare
     variant: str | None = None
     is_archive: bool = False
+    layering: Layering | None = None
     private: bool = False  # see `core.private_names`
     revisions: tuple[str, ...] = ()
     members: dict[str, Member] = field(default_factory=dict)

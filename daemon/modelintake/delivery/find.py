@@ -30,6 +30,7 @@ from modelintake.delivery.layouts import (
     kaggle,
     local_dir,
     modelscope,
+    oci_layout,
     ollama,
     pieces,
     refused,
@@ -47,6 +48,7 @@ __all__ = ["Candidate", "Found", "Pins", "find"]
 # The first kind go by names alone and leave plain folders, in which the second go by what each file is.
 _WRAPPINGS: tuple[Layout, ...] = (
     trust_update.find,
+    oci_layout.find,
     local_dir.find,
     hub_cache.find,
     modelscope.find,
@@ -76,24 +78,47 @@ def _collector_paused() -> Iterator[None]:
 
 @_collector_paused()
 def find(
-    tree: Tree, *, keep_all: bool, archives: bool = True, pins: Pins = tuple, for_signing: bool = False
+    tree: Tree,
+    *,
+    keep_all: bool,
+    archives: bool = True,
+    pins: Pins = tuple,
+    for_signing: bool = False,
+    artifact: str | None = None,
 ) -> Found:
     """`keep_all` is for drop folders, whose files will be removed. No archive is opened inside another.
 
     A plain folder with no weights is taken only if it is among the `pins`, or if it is `for_signing`.
+    `artifact` names the OCI artifact that the tree was unpacked from.
     The search runs in a confined child. Raises Failure if that gives no sound answer.
     """
     return confined.run(
-        search, Found, tree, keep_all=keep_all, archives=archives, pins=tuple(pins()), for_signing=for_signing
+        search,
+        Found,
+        tree,
+        keep_all=keep_all,
+        archives=archives,
+        pins=tuple(pins()),
+        for_signing=for_signing,
+        artifact=artifact,
     )
 
 
 @_collector_paused()
 def search(
-    view: View, *, keep_all: bool, archives: bool, pins: Collection[str] = (), for_signing: bool = False
+    view: View,
+    *,
+    keep_all: bool,
+    archives: bool,
+    pins: Collection[str] = (),
+    for_signing: bool = False,
+    artifact: str | None = None,
 ) -> Found:
     """The child's part of `find`."""
-    found = _group(Listing(view, keep_all=keep_all), lambda: pins, archives=archives, for_signing=for_signing)
+    listing = Listing(view, keep_all=keep_all)
+    if artifact:
+        oci_layout.adopt(listing.top, artifact)
+    found = _group(listing, lambda: pins, archives=archives, for_signing=for_signing)
     for candidate in found.candidates:
         candidate.folder = candidate.folder.bare()
     return found
@@ -113,9 +138,10 @@ def _group(listing: Listing, pins: Pins, *, archives: bool, for_signing: bool) -
     if not (for_signing and _in_focus(candidates, tree.focus)):  # a package holds one model
         candidates += weightless.find(listing, pins, for_signing=for_signing)
     candidates = _in_focus(candidates, tree.focus)
+    oci_layout.name_models(candidates)
     if not archives:
-        candidates = [candidate for candidate in candidates if not candidate.is_archive]
-    elif any(candidate.is_archive for candidate in candidates):
+        candidates = [candidate for candidate in candidates if candidate.layering or not candidate.is_archive]
+    if any(candidate.is_archive for candidate in candidates):
         candidates = without_halves(with_models(tree, candidates, keep_all=keep_all))
     awaits_weights = keep_all and not candidates and any(map(companions.is_inert, files))
     if not candidates and keep_all and archives:

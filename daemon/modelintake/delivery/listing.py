@@ -42,7 +42,7 @@ class View(Protocol):
         """A listed file's first bytes, or none if it has changed or cannot be read."""
 
     def look_into(self, archives: Sequence[Part]) -> list[tuple[str, bool | None]]:
-        """For each path, what `members.holds_model` says. One that got no answer is left out."""
+        """For each path, whether it holds a model or a modelcar's weights. One with no answer is left out."""
 
 
 class Fault(Enum):
@@ -88,6 +88,7 @@ class Folder:
     repo: tuple[str | None, str] | None = None  # the namespace and the model, where a layout gives them
     revisions: tuple[str, ...] = ()  # and the commit and the tags
     expected: tuple[str, ...] | None = None  # in a Hub cache: the files that its records say a snapshot has
+    artifact: str | None = None  # the name of the OCI artifact that it stands for
     is_clone: bool = False
     shared_blobs: "Folder | None" = None  # a Hub cache's store for all its repositories
 

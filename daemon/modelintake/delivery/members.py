@@ -10,10 +10,11 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from modelintake.core import filenames, kinds, limits, text
+from modelintake.core import filenames, kinds, limits, oci, text
 from modelintake.core.errors import Failure, Refusal
 from modelintake.core.tasks import ArchiveMember, MemberKind, UnpackRequest
 
@@ -50,10 +51,36 @@ def holds_model(descriptor: int) -> bool | None:
         with suppress(Refusal), _reading():
             for item in _items(file):
                 signs |= bool(_MODEL_WORDS.search(item.name.encode()))
-                if item.kind not in ("folder", "unread") and _is_weights(item):
+                if item.kind not in ("folder", "unread") and (_is_weights(item) or _is_model_blob(item)):
                     return True
             return False
     return signs or None
+
+
+def fills_modelcar(descriptor: int) -> bool:
+    """Whether an image's layer has weights under `models/`."""
+    with open(descriptor, "rb") as file:
+        return _has_modelcar_weights(file)
+
+
+def _has_modelcar_weights(layer: IO[bytes]) -> bool:
+    with suppress(Refusal), _reading(), tarfile.open(fileobj=layer, mode="r|*", encoding="utf-8") as archive:
+        for info in islice(archive, limits.ARCHIVE_MEMBERS):
+            item = _Item(info.name, "link", 0, "", lambda: None)  # so that its name alone counts
+            if info.name.lstrip("./").startswith(f"{oci.MODELCAR_FOLDER}/") and _is_weights(item):
+                return True
+    return False
+
+
+def _is_model_blob(item: _Item) -> bool:
+    """Whether it is, in an OCI layout, a model's manifest or a modelcar's layer."""
+    if item.kind != "file" or not oci.BLOB.search(item.name):
+        return False
+    head, whole = item.open(), item.open()
+    assert head and whole
+    return bool(re.search(oci.MODEL_TYPES.encode(), head.read(limits.PEEK_BYTES))) or _has_modelcar_weights(
+        whole
+    )
 
 
 def unpack(request: UnpackRequest) -> list[ArchiveMember]:

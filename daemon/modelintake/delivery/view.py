@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
-from modelintake.core import limits
+from modelintake.core import limits, oci
 from modelintake.delivery.listing import Part, is_outside, is_unchanged
 from modelintake.source.tree import Entry, Tree
 from modelintake.system.child import Child, ChildError, Jail, seconds_for
@@ -75,8 +75,9 @@ class TreeView:
             child = Child("modelintake.delivery.members", Jail(), pass_fds=list(descriptors.values()))
             with child, suppress(ChildError):
                 for (path, entry), descriptor in descriptors.items():
+                    question = "fills_modelcar" if oci.BLOB.search(path) else "holds_model"
                     holds: bool | None = child.call(
-                        "holds_model", descriptor, bool | None, seconds_for(entry.size)
+                        question, descriptor, bool | None, seconds_for(entry.size)
                     )
                     answers.append((path, holds))
         return answers

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from modelintake.core import oci
+from modelintake.core import filenames, oci
 from modelintake.core.errors import Failure, Refusal
 from modelintake.core.model import Use
 from modelintake.publishing.access import RegistryError
 from modelintake.publishing.artifacts import Artifact, Layer, artifact, inline, stored
 from modelintake.publishing.selection import Item, Offer
+from modelintake.runtimes import ollama_fit, serving
+from modelintake.runtimes.protocol import Unsupported
 from modelintake.system.child import Jail, run_confined
 from modelintake.trial import parts
 
@@ -23,12 +25,19 @@ def ollama(offer: Offer, annotations: Mapping[str, str]) -> Artifact:
     first, *shards = parts.weights(model)
     if shards:
         raise NoSuchForm("Ollama cannot pull shards. Join them with `llama-gguf-split --merge`.")
-    settings = _settings(items[first], {p: item for p, item in items.items() if p.startswith("ollama/")})
-    if not settings["layers"]:
-        raise NoSuchForm("The file has no `block_count`, and the first chat would kill an Ollama server.")
+    try:
+        traits = serving.gguf(model, None).traits
+        ollama_fit.check(traits, "".join(model.inspection.architectures[:1]))
+        settings = _settings(
+            items[first], {path: items[path] for path in filenames.OLLAMA_LAYERS & items.keys()}
+        )
+    except Unsupported as why:
+        raise NoSuchForm(str(why)) from why
+    except (Refusal, Failure) as error:
+        raise RegistryError(f"{first} could not be read: {error}", "Run `modelintake verify`.") from error
     layers: list[Layer] = [stored(f"{oci.OLLAMA_LAYER}model", items[first])]
-    for path in sorted(model.inspection.projectors)[:1]:
-        layers.append(stored(f"{oci.OLLAMA_LAYER}projector", items[path]))
+    if traits.projector:
+        layers.append(stored(f"{oci.OLLAMA_LAYER}projector", items[traits.projector]))
     for key, kind in (("template", "template"), ("system", "system"), ("parameters", "params")):
         if value := settings.get(key):
             layers.append(
@@ -55,9 +64,4 @@ def ollama(offer: Offer, annotations: Mapping[str, str]) -> Artifact:
 def _settings(weights: Item, own: Mapping[str, Item]) -> dict[str, Any]:
     request = {"weights": str(weights.source), "layers": {p: str(item.source) for p, item in own.items()}}
     jail = Jail([weights.source, *(item.source for item in own.values())])
-    try:
-        return run_confined("modelintake.publishing.ollama_settings:read", request, dict[str, Any], jail)
-    except (Refusal, Failure) as error:
-        raise RegistryError(
-            f"{weights.path} could not be read: {error}", "Run `modelintake verify`."
-        ) from error
+    return run_confined("modelintake.publishing.ollama_settings:read", request, dict[str, Any], jail)

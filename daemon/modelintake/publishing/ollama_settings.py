@@ -18,13 +18,12 @@ class SettingsRequest(Struct, frozen=True):
 
 
 def read(request: SettingsRequest) -> dict[str, Any]:
-    """Under the keys of Ollama's `/api/create`, with `layers` for the block count and a `note`."""
+    """Under the keys of Ollama's `/api/create`, and perhaps a `note`."""
     with open(request.weights, "rb") as file:
         header = layout.read(gguf.reader, file, Report())
     settings: dict[str, Any] = {}
     for path in sorted(filenames.OLLAMA_LAYERS.intersection(request.layers)):
         settings |= ollama.settings(path, Path(request.layers[path]).read_bytes(), Report())
-    settings["layers"] = header.integer(f"{header.text('general.architecture')}.block_count")
     if (source := header.text("tokenizer.chat_template")) and not {"template", "renderer"} & settings.keys():
         settings["template"] = go_template.from_jinja(source, _end_token(header))
         if not settings["template"]:

@@ -17,7 +17,7 @@ from modelintake.policy.schema import RegistryPolicy
 from modelintake.publishing import artifacts, ollama_form, selection
 from modelintake.publishing.access import Access, RegistryError, Unreachable, read_access
 from modelintake.publishing.client import RegistryClient, digest_of
-from modelintake.publishing.repository import Remote
+from modelintake.publishing.repository import RemoteRepository
 from modelintake.publishing.selection import Offer, Wish
 from modelintake.signatures import bundle
 from modelintake.store import published
@@ -46,7 +46,7 @@ class Publication(Struct):
     problems: list[Problem] = []
 
 
-class _Overtaken(Exception):
+class _NoLongerOffered(Exception):
     """The model was withdrawn or replaced while it was being sent."""
 
 
@@ -132,7 +132,7 @@ class _Pass:
             client.ping()
             wanted = self._wanted(offered)
             remotes = {
-                name: Remote(
+                name: RemoteRepository(
                     self._ledger.root,
                     client,
                     self._records.get(name) or Repository(url, name),
@@ -172,7 +172,7 @@ class _Pass:
         files = [(item.path, item.sha256, item.use) for item in wish.offer.items]
         return fingerprint((_RECIPE, wish.form, wish.offer.model.name, self._box, files))
 
-    def _push(self, remote: Remote, wish: Wish) -> None:
+    def _push(self, remote: RemoteRepository, wish: Wish) -> None:
         model, recipe = wish.offer.model, self._recipe(wish)
         known = [entry for entry in remote.record.pushed if entry.recipe == recipe]
         entry = next((one for one in known if not one.is_signature and remote.is_whole(one)), None)
@@ -202,7 +202,7 @@ class _Pass:
             changed |= send(artifacts.signature(reference, entry.manifest, self._key), tag)[1]
         (self._outcome.pushed if changed else self._outcome.unchanged).append(self._placed(remote, entry))
 
-    def _withdraw(self, remote: Remote, wishes: list[Wish], *, early: bool) -> bool:
+    def _withdraw(self, remote: RemoteRepository, wishes: list[Wish], *, early: bool) -> bool:
         """Says whether it is done. `early` leaves a version that a push is about to replace."""
         recipes = {self._recipe(wish) for wish in wishes}
         stale = [entry for entry in remote.record.pushed if entry.recipe not in recipes]
@@ -223,9 +223,9 @@ class _Pass:
 
     def _require_offered(self, offer: Offer) -> None:
         if not selection.is_offered(self._ledger, offer):
-            raise _Overtaken
+            raise _NoLongerOffered
 
-    def _placed(self, remote: Remote, entry: Pushed) -> Placed:
+    def _placed(self, remote: RemoteRepository, entry: Pushed) -> Placed:
         return Placed(self._rules.url, f"{remote.record.name}:{entry.tag}", entry.name, entry.manifest)
 
     @contextmanager
@@ -238,5 +238,5 @@ class _Pass:
             self._outcome.problems.append(Problem(f"{name} at {self._rules.url}", error.cause, error.fix))
         except ollama_form.NoSuchForm as why:
             self._outcome.notes.append(f"{name} has no Ollama form. {why}")
-        except _Overtaken:
+        except _NoLongerOffered:
             pass  # the next round clears it away

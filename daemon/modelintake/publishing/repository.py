@@ -13,7 +13,7 @@ from modelintake.store.published import Pushed, Repository
 from modelintake.system.root import Root
 
 
-class Remote:
+class RemoteRepository:
     """Each method raises RegistryError, and can be called again after any fault."""
 
     def __init__(self, root: Root, client: RegistryClient, record: Repository, progress: Progress) -> None:

@@ -27,7 +27,11 @@ def stage(
 ) -> Iterator[Copy]:
     """One copy for each model, in a sub-folder of `folder`. An archive may give several, or none."""
     options = CopyOptions(keep_all, progress, max_size, min_free, durable, claims)
-    if candidate.is_archive and not candidate.is_refused:
+    if candidate.layering and not candidate.is_refused:
+        from modelintake.staging.layers import stage_layers
+
+        yield from stage_layers(tree, candidate, folder, options)
+    elif candidate.is_archive and not candidate.is_refused:
         from modelintake.staging.unpacking import stage_archive
 
         yield from stage_archive(tree, candidate, folder, options)
