@@ -10,6 +10,7 @@ import pytest
 from docs.generate import PAGES
 from modelintake.cli import cli
 from modelintake.core import limits
+from modelintake.packing.lists.entries import parse_list
 from modelintake.policy.load import parse_policy
 from modelintake.policy.schema import Policy
 from tests.support import PROJECT
@@ -39,7 +40,10 @@ def test_links_policies_and_commands_are_real(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", content):
         assert (page.parent / target).exists(), target
     for example in re.findall(r"```yaml\n(.*?)```", content, re.DOTALL):
-        parse_policy(example if "version:" in example else f"version: 1\n{example}")
+        if example.startswith("models:"):
+            parse_list(example, page.name)
+        else:
+            parse_policy(example if "version:" in example else f"version: 1\n{example}")
     for line in re.findall(r"^(?:\$ )?(?:sudo )?modelintake ([^|>#\n]+)", content.replace("\\\n", ""), re.M):
         command = cli
         for word in shlex.split(re.sub(r"--root \S+", "", line)):

@@ -3,7 +3,7 @@
 import sys
 
 from modelintake.judge import workspace
-from tests.bench import comparing, copying, growing, measure, reading, resting, trial
+from tests.bench import comparing, converting, copying, growing, measure, reading, resting, trial
 
 PARTS = [
     *(
@@ -17,7 +17,7 @@ PARTS = [
     *(reading.headers, reading.finding, reading.limits, reading.scaling),
     *(growing.registering, growing.export, growing.tokenizer, growing.leftovers),
     *(comparing.diff, comparing.holds),
-    *(resting.commands, resting.idle, trial.trial),
+    *(resting.commands, resting.idle, converting.convert, trial.trial),
 ]
 BY_NAME = {part.__name__: part for part in PARTS}
 

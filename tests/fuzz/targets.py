@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fixtures import tiny
+from fixtures.checkpoints import Call, View, checkpoint_bytes
 from modelintake.core.errors import Refusal, UsageError
 from modelintake.core.evidence import Package
 from modelintake.core.model import Role, Staged, StagedFile
@@ -27,6 +28,9 @@ from modelintake.delivery.find import search
 from modelintake.delivery.view import TreeView
 from modelintake.formats.inspect import inspect
 from modelintake.formats.values import ValueScanner
+from modelintake.packing.checkpoint.container import read_checkpoint
+from modelintake.packing.checkpoint.rewrite import write_safetensors
+from modelintake.packing.lists.entries import parse_list
 from modelintake.policy.load import parse_policy, preset
 from modelintake.provenance import checksums, package
 from modelintake.signatures import bundle, oms
@@ -121,6 +125,29 @@ def settings(data):
         keys.read_keys("a", data, "a")
 
 
+def checkpoints(data):
+    """As a whole file, and as the pickle of a zip, where a changed byte would only break the CRC."""
+    with zipfile.ZipFile(wrapped := io.BytesIO(), "w") as archive:
+        archive.writestr("a/data.pkl", data)
+        archive.writestr("a/data/0", bytes(256))
+    for file in (io.BytesIO(data), wrapped):
+        with suppress(Refusal):
+            write_safetensors(read_checkpoint(file, io.BytesIO()), io.BytesIO(), len(data))
+
+
+def model_lists(data):
+    with suppress(UsageError):
+        parse_list(decode(data), "a")
+
+
+def _checkpoints():
+    state = {"a": View(np.ones(12, "<f4"), 1, (2, 3), (1, 4)), "b": Call("collections.OrderedDict", ())}
+    yield checkpoint_bytes({"state_dict": state, "epoch": [1, 2.0, None]}, legacy=True)
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        yield (data := checkpoint_bytes(state, compression=method))
+    yield zipfile.ZipFile(io.BytesIO(data)).read("archive/data.pkl")
+
+
 def archives(data):
     folder = _files(data)
     archive = (folder / "0").rename(folder / "archive")
@@ -208,6 +235,10 @@ def _seeds():
         settings: [
             *(PUBLIC, ssh, b'a namespaces="file" ' + ssh, minisign, b"\x98\x03\x04ab"),
             b"\n".join(line.partition(b"#")[0] for line in preset("default").read_bytes().splitlines()),
+        ],
+        checkpoints: list(_checkpoints()),
+        model_lists: [
+            b"models:\n- hf:a/b@c\n- {source: a, name: a/b, include: [x], against: b, convert: yes}\n"
         ],
         archives: list(_archives()),
         layouts: [text.encode() for text in deliveries],

@@ -117,7 +117,7 @@ def test_a_list_as_people_save_it(tmp_path, encoding):
 def test_a_list_is_kept_to_its_lock_and_upgrades(desk, box, hub, tmp_path, stick):
     first = hub.publish("acme/tiny", published := tiny.safetensors(tmp_path / "published"))
     tiny.gguf(tmp_path / "a.gguf")
-    desk.write({"source": "hf:acme/tiny"}, {"source": "a.gguf", "name": "acme/small:q"})
+    desk.write({"source": "hf:acme/tiny"}, {"source": "a.gguf", "name": "a.gguf"})
     lines = box.run(*desk.arguments, expect=0).stdout.splitlines()
     assert "room" in lines[0] and lines[-1].startswith("2 of 2 signed") and first[:12] in lines[-3]
     assert [result["evidence"] for result in box.results("import", stick, expect=0)] == ["signed"] * 2

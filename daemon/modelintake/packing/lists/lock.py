@@ -22,7 +22,7 @@ FORMAT = 1
 
 class LockedModel(Struct, frozen=True, omit_defaults=True):
     name: str
-    digest: str
+    digest: str = msgspec.field(name="model_digest")  # or it would read as a checksum of the file `name`
     format: Format | None = None
     kind: str | None = None
     base: str | None = None  # of an adapter

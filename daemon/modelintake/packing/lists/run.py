@@ -169,7 +169,8 @@ class ListRun:
             folder.require_ours(package.name, {*files, *(earlier.files if earlier else ())})
             package, key = replace(package, serial=serial), self.order.key
             seal.seal(checked.files, package, key, folder.path, self._split, self.progress, folder.sizes)
-            state = "updated" if folder.signed and folder.serial_of(content) != serial else "packed"
+            is_newer = any(one and one.serial != serial for one in (earlier, folder.package))
+            state = "updated" if is_newer else "packed"
         originals = (one.original for one in package.against if one.original.startswith(hub.PREFIX))
         locked = LockedPackage(
             name=package.name,
