@@ -163,6 +163,8 @@ def test_a_bad_entry_stops_no_other(desk, box, tmp_path, stick):
     assert ["hf:acme/base" in desk.document["notes"][0], "hf:acme/vae" in desk.document["notes"][1]] == [
         True
     ] * 2
+    desk.write("remote")
+    assert "`strip_code: true`" in box.run(*desk.arguments, expect=1).stdout
     desk.write({"source": "remote", "strip_code": True, "name": "acme/base"}, "lora")
     assert desk.pack() == ["packed", "unchanged"]
     assert desk.document["notes"] == ["The stick also has packages that this run did not check: old, pipe."]

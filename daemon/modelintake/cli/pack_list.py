@@ -20,6 +20,8 @@ from modelintake.packing.pack import Order
 from modelintake.policy.schema import Policy
 from modelintake.signatures.bundle import fingerprint
 
+_ENTRY_KEYS = {"--strip-code": "strip_code", "--convert": "convert", "--sign-anyway": "sign_anyway"}
+
 
 def pack_list(
     path: Path,
@@ -74,6 +76,9 @@ def _report(jobs: Sequence[EntryJob], notes: Sequence[str], stick: Path) -> None
             print_findings(findings)
             for line in job.error.split("\n") if job.error else ():
                 say(f"  {line}")
+            for option, key in _ENTRY_KEYS.items():
+                if any(option in advice for advice in (job.error or "", *(item.fix for item in findings))):
+                    say(f"  In the list, {option} is `{key}: true` in this entry.")
     for note in notes:
         say(note)
     say()
