@@ -294,7 +294,10 @@ _NOTES: _Table = {
         "A runtime cannot take this model.",
         "Use another runtime for it, or bring it in a form that this one takes.",
     ),
-    "runtime-note": ("A runtime serves the model in a way that you should know of.", NOTHING),
+    "runtime-note": (
+        "A runtime serves the model in a way that you should know of.",
+        "If that matters to your programs, do what this note says, or use another runtime or build.",
+    ),
     "unconfined": (
         "This machine cannot confine a child process, so parsers ran unconfined and no trial ran.",
         "`modelintake doctor` says what the kernel lacks.",

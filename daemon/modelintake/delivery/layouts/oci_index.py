@@ -39,6 +39,15 @@ _PATHS = {
 }
 
 
+class _RunnerModel(msgspec.Struct):
+    id: str  # its manifest's digest
+    tags: list[str] | None = None
+
+
+class _RunnerStore(msgspec.Struct):
+    models: list[_RunnerModel] | None
+
+
 class Listed(NamedTuple):
     """One manifest of a layout."""
 
@@ -57,6 +66,24 @@ class Index:
     def manifests(self, top: File) -> list[Listed]:
         """Raises Refusal if `top` itself cannot be read."""
         return list(self._below(self._parse(top, None), "", (), 0))
+
+    def stored(self, top: File) -> list[Listed]:
+        """The same for Docker Model Runner's `models.json`. Its manifests must be among the blobs."""
+        try:
+            store = msgspec.json.decode(self._listing.peek(top, limits.MANIFEST_BYTES), type=_RunnerStore)
+        except (ValueError, RecursionError) as error:
+            message = f"{top.name} is not Docker Model Runner's list of models: {shorten(str(error))}."
+            raise Refusal("malformed", message, fix="Copy its whole `models` folder again.") from None
+        entries = [
+            oci.Descriptor(
+                media_type="",
+                digest=model.id,
+                size=0,
+                annotations={_REFERENCE_KEYS[0]: model.tags[0]} if model.tags else {},
+            )
+            for model in store.models or ()
+        ]
+        return list(self._below(oci.OciManifest(2, manifests=entries), "", (), 0))
 
     def name(self, listed: Listed, default: str) -> str:
         """`default` is the layout's own folder, for an artifact that has nothing but a tag."""

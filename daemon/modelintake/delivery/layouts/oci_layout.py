@@ -1,4 +1,4 @@
-"""An OCI layout, or Docker's model tarball: a ModelPack, a ModelKit, a Docker model or a modelcar.
+"""An OCI layout, or Docker's model tarball or store: a ModelPack, a ModelKit, a Docker model or a modelcar.
 
 An artifact of raw layers becomes a plain folder in memory. One with tar layers is unpacked by staging.
 """
@@ -21,8 +21,15 @@ def find(folder: Folder, listing: Listing) -> list[Candidate]:
     own = [
         folder.files[name] for name in ("index.json", "manifest.json", "oci-layout") if name in folder.files
     ]
+    manifests = folder.folder("manifests/sha256") if not own and "models.json" in folder.files else None
+    if manifests:
+        own = [folder.files["models.json"]]
     if not store or not own:
         return []
+    if manifests:
+        store.files |= manifests.files
+        del folder.folders["manifests"]
+        folder.folders.pop("bundles", None)  # the same blobs again, under the names that its servers want
     home = folder.folders["blobs"]
     index = Index({f"sha256:{name}": file for name, file in store.files.items()}, listing)
     # A blob means something only under the name that a manifest gives it.
@@ -32,7 +39,7 @@ def find(folder: Folder, listing: Listing) -> list[Candidate]:
     try:
         if own[0].name == "oci-layout":
             raise Refusal("incomplete", "The OCI layout has no index.json.", fix=oci_index.COPY_AGAIN)
-        listed = index.manifests(own[0])
+        listed = index.stored(own[0]) if manifests else index.manifests(own[0])
     except Refusal as refusal:
         listed = [Listed(oci.OciManifest(2), "", (), refusal)]
     wanted = [
