@@ -1,12 +1,16 @@
 """Print each figure of docs/performance.md beside its target. Usage: python -m tests.bench [PART...]"""
 
+import compileall
 import sys
 
 from modelintake.judge import workspace
 from tests.bench import comparing, converting, copying, growing, measure, reading, resting, trial
+from tests.support import PROJECT
 
 PARTS = [
     *(
+        copying.limit,
+        copying.tiny_models,
         copying.safetensors,
         copying.gguf,
         copying.large,
@@ -23,6 +27,7 @@ BY_NAME = {part.__name__: part for part in PARTS}
 
 if unknown := set(sys.argv[1:]) - BY_NAME.keys():
     sys.exit(f"There is no part {min(unknown)}. The parts are: {' '.join(BY_NAME)}")
+compileall.compile_dir(PROJECT / "daemon", quiet=1)  # as an installed package is
 for name in sys.argv[1:] or BY_NAME:
     with workspace() as top:
         BY_NAME[name](top)

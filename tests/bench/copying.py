@@ -12,9 +12,10 @@ import sys
 import numpy as np
 
 from fixtures import tiny
+from modelintake.judge import workspace
 from modelintake.packing.keypair import open_key
 from modelintake.signatures import bundle, oms
-from modelintake.system.files import remove_tree
+from modelintake.system.files import remove_tree, sha256_of
 from tests.bench.measure import Cost, cached_bytes, compare, forget, in_turns, report, timed
 from tests.support import CACHE, COMMAND, Box, Signer, program
 
@@ -48,6 +49,18 @@ def write_weights(path, size, seed=0):
     return digest.hexdigest()
 
 
+def _sign(folder, digests, key):
+    statement = oms.write_statement("model", digests, ("model.sig",))
+    tiny.write(folder / "model.sig", bundle.sign(key, oms.PAYLOAD_TYPE, statement))
+
+
+def _signed_import(root, signer, source, prefix=()):
+    box = Box(root)
+    box.policy(require="signed")
+    box.run("trust", "add", "bench", signer.public, expect=0)
+    return timed(*prefix, COMMAND, "--root", box.root, "import", source)
+
+
 class Delivery:
     """A signed folder of weights, and each way to take it in. Each is timed from a fresh start."""
 
@@ -57,11 +70,7 @@ class Delivery:
         self.files = [self.folder / name for name in names]
         digests = {path.name: write_weights(path, size / len(names), n) for n, path in enumerate(self.files)}
         self.signer = Signer(Box(top / "root"), "bench")
-        statement = oms.write_statement("model", digests, ("model.sig",))
-        tiny.write(
-            self.folder / "model.sig",
-            bundle.sign(open_key(self.signer.key, bytes), oms.PAYLOAD_TYPE, statement),
-        )
+        _sign(self.folder, digests, open_key(self.signer.key, bytes))
 
     def _ready(self):
         remove_tree(self.top / "root")
@@ -72,10 +81,7 @@ class Delivery:
 
     def ours(self, source=None, prefix=()):
         self._ready()
-        box = Box(self.top / "root")
-        box.policy(require="signed")
-        box.run("trust", "add", "bench", self.signer.public, expect=0)
-        return timed(*prefix, COMMAND, "--root", box.root, "import", source or self.folder)
+        return _signed_import(self.top / "root", self.signer, source or self.folder, prefix)
 
     def hashing(self):
         self._ready()
@@ -101,12 +107,40 @@ class Delivery:
         options = "--signature", self.folder / "model.sig", "--public_key", self.signer.public
         return timed(program("model_signing"), "verify", "key", self.folder, *options)
 
-    def against_the_limit(self, what, **options):
+    def against_the_limit(self, what, most=1.5, **options):
         ours, hashing, writing = in_turns(self.ours, self.hashing, self.writing, **options)
         detail = f"{ours.seconds:.2f} s; openssl {hashing.seconds:.2f} s, dd {writing.seconds:.2f} s"
-        report(f"{what} / the limit", ours.seconds / max(hashing, writing).seconds, most=1.5, detail=detail)
-        report("  MB in any process", ours.megabytes, most=150)
+        report(f"{what} / the limit", ours.seconds / max(hashing, writing).seconds, most=most, detail=detail)
+        report("  MB in any process", ours.megabytes, most=100)
         return ours, hashing
+
+
+def limit(top):
+    for name in ("a.safetensors", "a.gguf"):
+        with workspace(top) as place:
+            Delivery(place, [name], 2 * GB).against_the_limit(f"import of 2 GB, {name}", most=1.1)
+
+
+def tiny_models(top):
+    """Half are GGUF files and half are folders, with one signature over each."""
+    count, key = 40, Signer(Box(top / "root"), "bench")
+    private = open_key(key.key, bytes)
+    for number in range(count):
+        folder = top / f"stick/tiny-{number}"
+        if number % 2:
+            tiny.gguf(folder / f"tiny-{number}.gguf", seed=number)
+        else:
+            tiny.safetensors(folder, seed=number)
+        _sign(folder, {path.name: sha256_of(path) for path in folder.iterdir()}, private)
+
+    def ours():
+        remove_tree(top / "root")
+        return _signed_import(top / "root", key, top / "stick")
+
+    whole, bare = in_turns(ours, lambda: timed(sys.executable, "-c", "pass"))
+    each = whole._replace(seconds=whole.seconds / count)
+    compare(f"each of {count} tiny models in one import / python -c pass", each, bare, most=8)
+    report("  MB in any process", whole.megabytes, most=100)
 
 
 def _modelaudit():
@@ -121,10 +155,9 @@ def _modelaudit():
 
 def _one_file(top, name):
     delivery = Delivery(top, [name], 2 * GB)
-    delivery.against_the_limit(f"import of 2 GB, {name}")
     _modelaudit()
     ours, by_hand, verifying = in_turns(delivery.ours, delivery.by_hand, delivery.verifying, rounds=3)
-    compare("  cp, sha256sum and modelaudit / import", by_hand, ours, least=6)
+    compare(f"cp, sha256sum and modelaudit / import, {name}", by_hand, ours, least=6)
     compare("  import / model_signing verify, which copies nothing", ours, verifying)
 
 

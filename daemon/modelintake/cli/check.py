@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from modelintake.cli.common import json_option
-from modelintake.cli.deliveries import find_models, name_option, path_argument, report, source_at
+from modelintake.cli.deliveries import find_models, name_option, path_argument, report, source_at, warm_up
 from modelintake.cli.display import say
 from modelintake.cli.ending import telling
 from modelintake.cli.progress import progress_bar
@@ -35,6 +35,7 @@ def command(root: Root, path: Path, name: str | None, as_json: bool) -> None:
         if has_state:
             with suppress(UsageError):  # an ordinary user stays who they are
                 become_service_user(root)
+        warm_up()
         forecast = Forecast(root, lambda remark: say(remark, err=True))
         found = find_models(tree, name, forecast.pins)
         results: list[Result] = []

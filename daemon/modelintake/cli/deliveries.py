@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -13,8 +13,11 @@ from modelintake.core.errors import UsageError
 from modelintake.core.findings import Finding
 from modelintake.core.model import Source
 from modelintake.core.results import Result
-from modelintake.delivery.find import Found, Pins, find
 from modelintake.source.tree import Tree
+from modelintake.system.processes import preload
+
+if TYPE_CHECKING:
+    from modelintake.delivery.find import Found, Pins
 
 path_argument = click.argument("path", type=click.Path(path_type=Path, readable=False))
 name_option = click.option("--name", callback=model_name, help="Name it [namespace/]model[:variant].")
@@ -24,8 +27,15 @@ def source_at(path: Path) -> Source:
     return Source("import", text.printable(str(path.absolute())))
 
 
-def find_models(tree: Tree, name: str | None, pins: Pins) -> Found:
+def warm_up() -> None:
+    """Have the parsers load on another core while the command loads the rest. Give up root first."""
+    preload("modelintake.delivery.confined")
+
+
+def find_models(tree: Tree, name: str | None, pins: "Pins") -> "Found":
     """One name may cover several quantisations, and never several models."""
+    from modelintake.delivery.find import find
+
     found = find(tree, keep_all=False, pins=pins)
     if name and len({candidate.name.partition(":")[0] for candidate in found.candidates}) > 1:
         models = text.some(candidate.origin or "." for candidate in found.candidates)

@@ -5,16 +5,19 @@ delivery is ever a path here, except the checked paths inside a tree.
 """
 
 import os
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from modelintake.system.files import remove_tree, rename_durably, sync_folder
+from modelintake.core import limits
+from modelintake.system.files import remove_tree, rename_durably, sha256_of, sync_folder
 from modelintake.system.root import Root
 
 BLOBS, QUARANTINE, MODELS = "blobs", "quarantine", "models"
 _MODES = {BLOBS: 0o444, QUARANTINE: 0o400}  # who may read a model is decided by the `models` folder
 _INCOMING = ".incoming"
+_SMALL_BYTES = 64 * limits.MIB  # quick to hash under the commit lock
 
 
 def link_tree(folder: Path, files: Mapping[str, Path]) -> list[Path]:
@@ -39,8 +42,13 @@ class BlobStore:
         return self._folders[area] / name
 
     def put(self, area: str, files: Mapping[str, Path]) -> None:
-        """Shelve files by their SHA-256. One that is there already is replaced, which repairs it."""
+        """Shelve files by their SHA-256. One that is there already is replaced, which repairs it.
+
+        A small blob that is sound stays, or each tree that shares it would have to be linked again.
+        """
         for sha256, source in files.items():
+            if area == BLOBS and _is_small_and_sound(self.path(BLOBS, sha256)):
+                continue
             # A quarantined file that is also a blob stays readable to the runtimes.
             if area == BLOBS or not _same(source, self.path(BLOBS, sha256)):
                 source.chmod(_MODES[area])
@@ -114,6 +122,14 @@ def _writable(folder: Path) -> Iterator[None]:
     finally:
         folder.chmod(0o555)
     sync_folder(folder)
+
+
+def _is_small_and_sound(blob: Path) -> bool:
+    with suppress(OSError):
+        facts = blob.lstat()
+        is_as_made = facts.st_mode == stat.S_IFREG | _MODES[BLOBS] and facts.st_uid == os.geteuid()
+        return is_as_made and facts.st_size <= _SMALL_BYTES and sha256_of(blob, from_disk=True) == blob.name
+    return False
 
 
 def _same(one: Path, other: Path) -> bool:
