@@ -22,7 +22,6 @@ from modelintake.system.child import Child, ChildError, Jail
 
 T = TypeVar("T")
 
-IMPORTS_LATER = ("modelintake.delivery.find",)  # for the fork server
 _PIECE_BYTES = limits.MIB  # of a peek
 _JAIL = Jail(memory=limits.FINDER_MEMORY_BYTES, answer=limits.FOUND_BYTES)
 
@@ -135,6 +134,11 @@ def _ask(question: _Question, kind: type[T]) -> T:
     if error:
         raise OSError(error, value)
     return msgspec.convert(value, kind)
+
+
+def warm_up() -> None:
+    """In the fork server."""
+    pkgutil.resolve_name("modelintake.delivery.find")
 
 
 def begin(request: str) -> str:

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from modelintake.core import filenames, limits, text
 from modelintake.core.codes import Effect
 from modelintake.core.model import Inspection, Use
 from modelintake.core.tasks import InspectRequest
-from modelintake.formats import card, companions, dependencies, hub_names, weights
+from modelintake.formats import card, companions, dependencies, hub_names, remote_code, templates, weights
 from modelintake.formats.contents import Contents
 from modelintake.formats.gguf import gguf_model
 from modelintake.formats.report import quote
@@ -18,12 +20,20 @@ from modelintake.formats.safetensors import folder_model, shards
 
 T = TypeVar("T")
 
-# The fork server imports these once, where each child would otherwise do so.
-IMPORTS_LATER = ("modelintake.formats.values", "modelintake.formats.triggers", "ruamel.yaml")
 _FOR_PEOPLE = re.compile(
     r"\.(?:png|jpe?g|gif|webp|svg|pdf|mp4|html?|log|lock|bib|gitignore)\Z|tfevents|(?:^|/)\.eval_results/",
     re.IGNORECASE,
 )
+
+
+def warm_up() -> None:
+    """In the fork server: import and compile, once, what each child would as it went along."""
+    for module in ("modelintake.formats.values", "modelintake.formats.triggers", "ruamel.yaml"):
+        import_module(module)
+    msgspec.json.Decoder(InspectRequest)
+    templates.parse("")
+    for name in ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"):
+        remote_code.rules_for(name)
 
 
 def inspect(request: InspectRequest) -> Inspection:

@@ -1,8 +1,10 @@
 """What the evidence that came with a model says about it. This runs in a confined child."""
 
 import posixpath
+from importlib import import_module
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from modelintake.core import limits
@@ -16,8 +18,14 @@ from modelintake.provenance.match_signatures import CLEAR_SIGNED, Signatures, ki
 from modelintake.provenance.package import read_package
 from modelintake.provenance.staged import StagedCopy, name_of
 
-IMPORTS_LATER = ("modelintake.signatures.bundle",)  # for the fork server
 _NOTE_ENDINGS = (".txt", ".md", ".csv", ".json")
+
+
+def warm_up() -> None:
+    """In the fork server: load, once, what each child would to verify a signature."""
+    for module in ("modelintake.signatures.bundle", "cryptography.hazmat.backends.openssl"):
+        import_module(module)
+    msgspec.json.Decoder(VouchRequest)
 
 
 def vouch(request: VouchRequest) -> Vouching:

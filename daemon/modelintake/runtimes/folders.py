@@ -44,8 +44,8 @@ class FolderRuntime:
 
     def mark_of(self, path: str | Path) -> str:
         """The installed tree that a path lies in."""
-        path = Path(os.path.normpath(path))
-        return path.parts[len(self.root.models.parts)] if self.root.models in path.parents else FOREIGN
+        path, models = os.path.normpath(path), f"{self.root.models}{os.sep}"
+        return path.removeprefix(models).partition(os.sep)[0] if path.startswith(models) else FOREIGN
 
     def mark_of_link(self, link: Path) -> str:
         return self.mark_of(link.parent / os.readlink(link)) if link.is_symlink() else FOREIGN

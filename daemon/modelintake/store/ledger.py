@@ -334,7 +334,7 @@ class Ledger:
         return [self._model(*row) for row in rows]
 
     def _model(self, tree: str, stored: str) -> Model:
-        return replace(records.load(stored, Model), path=str(self.root.models / tree))  # a root may be moved
+        return records.load_model(stored, self.root, tree)
 
     def history(self, facts: Facts) -> History:
         names = "SELECT name FROM names JOIN intakes ON id = current WHERE digest = ? ORDER BY name"

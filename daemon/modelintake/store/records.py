@@ -5,16 +5,18 @@ can gain a field alone. A field or a finding code that this release does not kno
 and kept when the record is written again. Every field that was added after format 1 has a default.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from modelintake.core.model import Source
 from modelintake.core.results import Model, Registration, Result
 from modelintake.core.stored import keep_unknown
 from modelintake.policy.facts import Facts, Release
+from modelintake.system.root import Root
 
 T = TypeVar("T")
 
@@ -305,3 +307,9 @@ def load(text: str, kind: type[T]) -> T:
 @cache
 def _decoder(kind: type) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(kind)
+
+
+@lru_cache(maxsize=256)  # each intake goes through the installed models several times
+def load_model(stored: str, root: Root, tree: str) -> Model:
+    """With the path that it has now, since a root may be moved."""
+    return replace(load(stored, Model), path=str(root.models / tree))

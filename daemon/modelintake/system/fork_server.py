@@ -15,6 +15,7 @@ import struct
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import NoReturn
 
 import msgspec
@@ -46,7 +47,7 @@ class _Server:
                 else:
                     self._take_order()
             if not events and self._wanted:
-                self._wanted[:1] = _load(self._wanted[0])
+                _load(self._wanted.pop(0))
             elif not events and not self._children:
                 # An order that was sent before this is still served. A later one fails, and is sent anew.
                 self._orders.shutdown(socket.SHUT_RD)
@@ -61,8 +62,7 @@ class _Server:
         if not order.numbers:
             self._wanted.append(order.module)
             return
-        for module in _load(order.module):
-            _load(module)
+        _load(order.module)
         if len(descriptors) == 1 + len(order.numbers):  # the kernel drops those that do not fit
             with suppress(OSError):  # no room for a process; the leash closes, which says so
                 self._fork(descriptors[0], descriptors[1:], order.numbers)
@@ -94,11 +94,12 @@ def _tell(leash: int, number: int) -> None:
         os.write(leash, struct.pack(worker.NUMBER, number))
 
 
-def _load(module: str) -> Sequence[str]:
-    """Gives the modules that this one names in `IMPORTS_LATER`, which every fork would import for itself."""
+@cache
+def _load(module: str) -> None:
+    """Import it and call its `warm_up`, if it has one: that does what every fork would do for itself."""
     with suppress(Exception):  # the child meets the same fault, and reports it
-        return getattr(importlib.import_module(module), "IMPORTS_LATER", ())
-    return ()
+        if warm_up := getattr(importlib.import_module(module), "warm_up", None):
+            warm_up()
 
 
 def _become_child(descriptors: Sequence[int], numbers: Sequence[int]) -> NoReturn:

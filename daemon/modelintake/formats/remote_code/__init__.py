@@ -50,12 +50,17 @@ def remove(contents: Contents, path: str, document: Any) -> list[str]:
     return removed
 
 
-def _settings(contents: Contents, path: str, document: Any) -> Iterator[tuple[Setting, list[Rule]]]:
-    name = filenames.base_name(path)
+def rules_for(name: str) -> tuple[list[tuple[re.Pattern[str], Rule]], re.Pattern[str]]:
+    """The rules on a file of this name, each with its keys, and a pattern of all the keys that matter."""
     tables = [
         (re.compile(keys), rule) for files, keys, rule in _TABLES if re.fullmatch(files, name, re.DOTALL)
     ]
-    any_key = re.compile("|".join(["chat_template", *(keys.pattern for keys, _ in tables)]), re.DOTALL)
+    return tables, re.compile("|".join(["chat_template", *(keys.pattern for keys, _ in tables)]), re.DOTALL)
+
+
+def _settings(contents: Contents, path: str, document: Any) -> Iterator[tuple[Setting, list[Rule]]]:
+    name = filenames.base_name(path)
+    tables, any_key = rules_for(name)
     for parents, owner in jsonfile.objects(document):
         if not _is_data(name, parents, owner):
             for key in list(filter(any_key.fullmatch, owner)):
