@@ -126,3 +126,10 @@ def test_the_bookkeeping_of_every_layout_may_still_go(stick):
     claimed = leavings(search(TreeView(tree, keep_all=True), keep_all=True, archives=True))
     assert len(claimed) == 5 and all(spent for spent, _ in claimed)
     assert leavings(find(tree, keep_all=True)) == claimed
+
+
+def test_a_fault_of_the_delivery_reaches_the_search_as_itself(tree, stick):
+    shutil.rmtree(stick)
+    with pytest.raises(Failure, match="cannot be listed: No such file") as raised:
+        find(tree, keep_all=False)
+    assert raised.value.finding.code == "source-lost"

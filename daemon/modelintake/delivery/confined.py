@@ -7,6 +7,7 @@ import json
 import pkgutil
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -23,6 +24,7 @@ from modelintake.system.child import Child, ChildError, Jail
 T = TypeVar("T")
 
 _PIECE_BYTES = limits.MIB  # of a peek
+_FAULT = "!"  # begins a reply that is an OSError
 _JAIL = Jail(memory=limits.FINDER_MEMORY_BYTES, answer=limits.FOUND_BYTES)
 
 
@@ -57,12 +59,16 @@ def run(search: Callable[..., T], answer: type[T], tree: Tree, *, keep_all: bool
 
 
 def _dump(value: object) -> str:
-    """Unlike msgspec's own, this JSON carries names that are not valid Unicode."""
-    return json.dumps(msgspec.to_builtins(value), separators=(",", ":"), check_circular=False)
+    """msgspec is several times quicker, and only `json` carries names that are not valid Unicode."""
+    with suppress(UnicodeEncodeError):
+        return msgspec.json.encode(value).decode()
+    return json.dumps(msgspec.to_builtins(value))
 
 
 def _received(data: str, kind: type[T]) -> T:
     try:
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(data, type=kind)
         return msgspec.convert(json.loads(data), kind)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         why = text.shorten(str(error))
@@ -80,9 +86,9 @@ class _Host:
     def serve(self, data: str) -> str:
         question, began = _received(data, _Question), time.monotonic()
         try:
-            reply = _dump((0, self._answer(question)))
+            reply = _dump(self._answer(question))
         except OSError as error:
-            reply = _dump((error.errno or -1, error.strerror))
+            reply = _FAULT + _dump((error.errno, error.strerror))
         key = question.verb, question.path, question.piece
         if key in self._asked:
             self._seconds_left -= time.monotonic() - began
@@ -130,10 +136,10 @@ class _RemoteView:
 
 
 def _ask(question: _Question, kind: type[T]) -> T:
-    error, value = json.loads(worker.ask(_dump(question)))
-    if error:
-        raise OSError(error, value)
-    return msgspec.convert(value, kind)
+    reply = worker.ask(_dump(question))
+    if reply.startswith(_FAULT):
+        raise OSError(*json.loads(reply.removeprefix(_FAULT)))
+    return _received(reply, kind)
 
 
 def warm_up() -> None:

@@ -6,6 +6,8 @@ against their types. A `Refusal` or `Failure` raised there is raised here.
 
 import os
 import queue
+import select
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -84,6 +86,7 @@ class Child:
         self._stderr = b""
         self._greeted = self._ended = False
         self._unconfined: str | None = None
+        self._sender: threading.Thread | None = None
         self._status: int | None = None
         self._process = processes.start(module, jail.env, pass_fds)
         self._readers = [
@@ -165,21 +168,39 @@ class Child:
         used = 0.0
         while True:
             began = time.monotonic()
-            # From a thread, because a child that has stopped reading must still run into its time-out.
-            sender = threading.Thread(target=self._send, args=(message,), daemon=True)
-            sender.start()
+            self._send(message)
             reply = msgspec.json.decode(self._receive(seconds, used), type=Reply)
             if reply.question is None:
                 return reply
-            sender.join(_SENT_SECONDS)
-            if serve is None or sender.is_alive():
+            if serve is None or not self._has_sent():
                 raise ChildError("a confined child asked a question out of turn", self.stderr)
             used += time.monotonic() - began
             message = serve(reply.question)
 
     def _send(self, message: object) -> None:
+        """Never waits, because a child that has stopped reading must still run into its time-out."""
+        line = msgspec.json.encode(message) + b"\n"
+        if not (self._sender and self._sender.is_alive()) and self._has_room(len(line)):
+            self._write(line)
+        else:
+            self._sender = threading.Thread(target=self._write, args=(line,), daemon=True)
+            self._sender.start()
+
+    def _has_room(self, size: int) -> bool:
+        if sys.platform != "linux" or size > select.PIPE_BUF or self._process.stdin.closed:
+            return False
+        pipe = select.poll()
+        pipe.register(self._process.stdin, select.POLLOUT)
+        return bool(pipe.poll(0))
+
+    def _has_sent(self) -> bool:
+        if self._sender:
+            self._sender.join(_SENT_SECONDS)
+        return not (self._sender and self._sender.is_alive())
+
+    def _write(self, line: bytes) -> None:
         with suppress(OSError, ValueError):  # it has died or been closed, and the next read says so
-            self._process.stdin.write(msgspec.json.encode(message) + b"\n")
+            self._process.stdin.write(line)
             self._process.stdin.flush()
 
     def _receive(self, seconds: float, used: float = 0) -> bytes:
