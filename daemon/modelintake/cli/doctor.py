@@ -6,6 +6,7 @@ import click
 
 from modelintake.cli.common import emit, json_option
 from modelintake.cli.display import say
+from modelintake.cli.progress import progress_bar
 from modelintake.core import text
 from modelintake.doctor import settings, units
 from modelintake.doctor.check import Check
@@ -29,10 +30,11 @@ def command(root: Root, as_json: bool) -> None:
     alone leave it 0.
     """
     checks = []
-    for check in _examine(root):
-        checks.append(check)
-        if not as_json:
-            _print(check)
+    with progress_bar():
+        for check in _examine(root):
+            checks.append(check)
+            if not as_json:
+                _print(check)
     counts = Counter(check.status for check in checks)
     if as_json:
         emit(checks=checks)
