@@ -1,5 +1,6 @@
 """The stick that a list is packed to: one folder for each package, and what each holds now."""
 
+import hashlib
 import os
 import re
 import sys
@@ -28,7 +29,7 @@ class StickFolder(NamedTuple):
     sizes: dict[str, int]  # of each file in it
     package: Package | None
     signed: dict[str, str]  # the SHA-256 that its signature gives each file
-    is_by_key: bool
+    is_by_key: bool  # whether our key signed that, and `package` with it
 
     @property
     def files(self) -> dict[str, str]:
@@ -114,14 +115,17 @@ class Stick:
         if path.is_symlink() or (path.exists() and not path.is_dir()):
             raise UsageError(f"{path} is not a folder. Move it away, or give the model another name.")
         sizes, package, signed, is_by_key = dict(_files(path)), None, {}, False
+        manifest = b""
         with suppress(FileNotFoundError, UsageError, Refusal):
-            package = read_package(read_bounded(path / PACKAGE_FILE, limits.MANIFEST_BYTES))
+            manifest = read_bounded(path / PACKAGE_FILE, limits.MANIFEST_BYTES)
+            package = read_package(manifest)
         with suppress(FileNotFoundError, UsageError, Unreadable):
             read = bundle.Bundle(read_bounded(path / SIGNATURE_FILE, limits.SIGNATURE_BYTES))
             signed = {
                 str(one.name): one.digest for one in oms.read_statement(read.payload_type, read.payload)
             }
             is_by_key = bool(bundle.signers_of(read.signature, read.payload_type, read.payload, [self._key]))
+        is_by_key &= signed.get(PACKAGE_FILE) == hashlib.sha256(manifest).hexdigest()
         return StickFolder(path, sizes, package, signed, is_by_key)
 
     def read_back(self, name: str, content: str, serial: int, progress: Progress) -> None:
