@@ -168,3 +168,12 @@ def test_a_dropped_tokenizer_waits_for_weights_and_then_comes_in(box, tmp_path):
     wait_for(lambda: not (box.drop / "words").exists(), 60)
     assert [result["name"] for result in box.results("list")] == ["words"]
     assert "with no weights" in json.dumps(box.events())
+
+
+@pytest.mark.slow
+def test_the_first_release_verifies_a_package_in_code_point_order(old_box, box, stick, tmp_path):
+    source = tiny.safetensors(tmp_path / "m", files={"tokenizer/vocab.txt": "a\n"})
+    signer = Signer(box, "it-team")
+    old_box.run("trust", "add", signer.name, signer.public, expect=0)
+    result = old_box.one("check", signer.pack(source, stick / "out"), expect=0)
+    assert result["evidence"] == "signed" and "tokenizer/vocab.txt" in installed(result)
