@@ -81,6 +81,7 @@ clean:
 .venv/.loaders: .venv/.dev | llama-wheel
 	$(PIP) install 'torch==$(TORCH)+cpu' 2>/dev/null || \
 	    { $(PIP) install uv && $(BIN)/uv pip install --python $(BIN)/python --torch-backend cpu 'torch==$(TORCH)'; }
+	$(PIP) install --force-reinstall --no-deps --no-index --find-links $(CACHE)/wheels llama-cpp-python
 	$(PIP) install --find-links $(CACHE)/wheels --only-binary llama-cpp-python --editable '.[transformers,llama]'
 	$(PIP) install sentence-transformers  # a client that the tests use
 	touch $@

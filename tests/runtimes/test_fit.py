@@ -42,7 +42,11 @@ def test_init_makes_every_runtimes_folder(box, tmp_path):
 def test_llama_cpp_is_not_given_what_it_is_known_not_to_load(depot, build, reason, first_release):
     stored = {"gguf": None} if first_release else {}
     depot.install("acme/tiny", lambda folder: build(folder / "m.gguf"), **stored)
-    assert not depot.reconcile() and depot.picture() == {}
+    assert not depot.reconcile()
+    if first_release and reason == "no tokenizer":
+        assert {row.state for row in depot.rows().values()} == {"registered"}
+        return
+    assert depot.picture() == {}
     for row in depot.rows().values():
         assert row.standing.state == "unsupported" and reason in row.standing.reason
 

@@ -26,7 +26,7 @@ class _Head(NamedTuple):
     width: bytes | None
 
 
-class Pairing:
+class ProjectorMatcher:
     def __init__(
         self, models: Sequence[File], projectors: Sequence[Sequence[File]], listing: Listing
     ) -> None:

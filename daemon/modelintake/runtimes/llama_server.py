@@ -29,13 +29,13 @@ class _Status(Struct):
     args: list[str] = []
 
 
-class _Listed(Struct):
+class _RoutedModel(Struct):
     id: str
     status: _Status | None = None
 
 
-class _Listing(Struct):
-    data: list[_Listed] | None = None
+class _RoutedModels(Struct):
+    data: list[_RoutedModel] | None = None
 
 
 class LlamaServer(FolderRuntime):
@@ -166,5 +166,5 @@ class LlamaServer(FolderRuntime):
         reply = self.server.call("POST", "/models/unload", {"model": alias})
         if reply.status not in (200, 400):  # 400: not known, or not loaded
             raise self.server.strange("/models/unload", f"HTTP {reply.status}")
-        listed = self.server.json("GET", "/models?reload=1", _Listing).data or ()
+        listed = self.server.json("GET", "/models?reload=1", _RoutedModels).data or ()
         return next((one.status.args for one in listed if one.id == alias and one.status), [])

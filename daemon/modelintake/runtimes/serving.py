@@ -28,7 +28,7 @@ def whole_of(model: Model, base: Model | None) -> Model:
     return base or model
 
 
-def gguf(model: Model, base: Model | None) -> Served:
+def gguf(model: Model, base: Model | None, *, may_lack: bool = False) -> Served:
     """Raises Unsupported for what neither llama.cpp nor Ollama can run.
 
     The trial stops a damaged file, but trials can be off, and their holds can be approved.
@@ -37,9 +37,9 @@ def gguf(model: Model, base: Model | None) -> Served:
     traits = traits_of(whole)
     if traits.not_for_llama:
         raise Unsupported(f"It cannot load the file: {traits.not_for_llama}.")
-    if not traits.has_tokenizer:
+    if not (traits.has_tokenizer or may_lack):
         raise Unsupported("It is no language model: it has no tokenizer. The `folder` runtime takes it.")
-    if not traits.layers:
+    if not (traits.layers or may_lack):
         raise Unsupported("The file has no `block_count`, so it cannot load, and may kill the whole server.")
     if model.inspection.kind != "projector":
         return Served(whole, traits, (whole, traits.projector) if traits.projector else None)
@@ -49,8 +49,11 @@ def gguf(model: Model, base: Model | None) -> Served:
 
 
 def for_llama_cpp(model: Model, base: Model | None) -> Served:
-    """`gguf`, for llama.cpp without the patches by which Ollama reads its own files."""
-    served = gguf(model, base)
+    """`gguf`, for llama.cpp without the patches by which Ollama reads its own files.
+
+    An upgrade takes no model of the first release out merely for a key that its header lacks.
+    """
+    served = gguf(model, base, may_lack=not (base or model).inspection.gguf)
     if (why := served.traits.ollamas_own) and not served.whole.tried_on:
         raise Unsupported(f"Only Ollama loads this file: {why}.")
     return served

@@ -10,7 +10,7 @@ from modelintake.core.variants import variants
 from modelintake.delivery import companions
 from modelintake.delivery.candidate import Candidate
 from modelintake.delivery.listing import File, Folder, Listing
-from modelintake.delivery.projectors import Pairing
+from modelintake.delivery.projectors import ProjectorMatcher
 
 _IMATRIX_NAME = re.compile(r".*imatrix[^.]*(?:\.dat)?", re.IGNORECASE)
 
@@ -30,14 +30,16 @@ def find(folder: Folder, listing: Listing) -> list[Candidate]:
         return []
     families = {filenames.family(model.files[0].name) for model in models}
     others = companions.beside(folder, listing, one_model=len(families) == 1)
-    pairing = Pairing([model.files[0] for model in models], [one.files for one in projectors], listing)
+    matcher = ProjectorMatcher(
+        [model.files[0] for model in models], [one.files for one in projectors], listing
+    )
     found = []
     for model, variant in zip(models, variants([model.stem for model in models]), strict=True):
         name = _name(folder, model.stem, variant)
         candidate = Candidate(name, model.files[0].origin, folder, variant, spent=list(folder.litter))
         for file in model.files:
             candidate.add(file)
-        pairing.attach(candidate, model.files[0])
+        matcher.attach(candidate, model.files[0])
         for file in matrices + [file for file in others if _IMATRIX_NAME.fullmatch(file.name)]:
             candidate.set_aside(file, "An importance matrix is used to quantise a model, not to run it.")
         for file in others:

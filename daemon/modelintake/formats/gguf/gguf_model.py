@@ -53,7 +53,7 @@ def describe(contents: Contents, files: dict[str, Summary | None]) -> Inspection
             why = f"This projector is for a model with {widths}, so it is left out."
             for part_path in next(paths for paths in sets.values() if path in paths):
                 contents.drop(part_path, why)
-    if summary.kind == "model":
+    if summary.kind == "model" and not contents.report(main).refusals:
         _note_lacks(contents, main, whole)
     return Inspection(
         kind=summary.kind,
