@@ -4,7 +4,7 @@ import compileall
 import sys
 
 from modelintake.judge import workspace
-from tests.bench import comparing, converting, copying, growing, measure, reading, resting, trial
+from tests.bench import comparing, converting, copying, growing, measure, publishing, reading, resting, trial
 from tests.support import PROJECT
 
 PARTS = [
@@ -21,6 +21,7 @@ PARTS = [
     *(reading.headers, reading.finding, reading.limits, reading.scaling),
     *(growing.registering, growing.export, growing.tokenizer, growing.leftovers),
     *(comparing.diff, comparing.holds),
+    publishing.publish,
     *(resting.commands, resting.idle, converting.convert, trial.trial),
 ]
 BY_NAME = {part.__name__: part for part in PARTS}

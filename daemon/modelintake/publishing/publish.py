@@ -64,7 +64,7 @@ def publish(
         with locks.hold(root.published / "lock", "another `modelintake publish` to finish"):
             outcome, offered = Publication(), None
             while offered != (offered := selection.offers(ledger)):
-                outcome.problems, outcome.unchanged = [], []
+                outcome.problems, outcome.unchanged = [offered.obstacle] if offered.obstacle else [], []
                 for rules, access in zip(registries, accesses, strict=True):
                     _Pass(ledger, rules, key, outcome, progress).run(access, offered)
             _account_for_others(root, registries, forget, outcome)
@@ -123,14 +123,14 @@ class _Pass:
             for blob in e.blobs
         }
 
-    def run(self, access: Access | Unreachable, offered: list[Offer]) -> None:
+    def run(self, access: Access | Unreachable, offered: selection.Offers) -> None:
         url = self._rules.url
         try:
             if isinstance(access, Unreachable):
                 raise access
             client = RegistryClient(url, access)
             client.ping()
-            wanted = self._wanted(offered)
+            wanted = self._wanted(offered.models)
             remotes = {
                 name: RemoteRepository(
                     self._ledger.root,
@@ -142,7 +142,7 @@ class _Pass:
             }
             stuck = {name for name in remotes if not self._withdraw(remotes[name], wanted[name], early=True)}
             for name, remote in remotes.items():
-                for wish in wanted[name]:
+                for wish in () if offered.obstacle else wanted[name]:
                     with self._noting(wish.offer.model.name):
                         self._push(remote, wish)
                 if wanted[name] and name not in stuck:

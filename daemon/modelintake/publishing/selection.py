@@ -8,15 +8,17 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from modelintake.core import names
+from modelintake.core.errors import Damaged
 from modelintake.core.evidence import PACKAGE_FILE, SIGNATURE_FILE
 from modelintake.core.model import Role, StagedFile, Use
-from modelintake.core.results import Model
+from modelintake.core.results import Model, Problem
 from modelintake.policy.facts import Facts
 from modelintake.policy.schema import Form, RegistryPolicy
 from modelintake.store import trust_log
 from modelintake.store.blobs import BLOBS
 from modelintake.store.ledger import Ledger, Record
 from modelintake.upkeep.enforce import revoked
+from modelintake.upkeep.health import as_problem
 
 _SUFFIXES: dict[Form, str] = {"modelpack": "", "ollama": "-ollama", "modelcar": "-modelcar"}
 _SEPARATOR = re.compile(r"\.|__?|-+")
@@ -44,16 +46,25 @@ class Wish(NamedTuple):
     offer: Offer
 
 
-def offers(ledger: Ledger) -> list[Offer]:
-    """The installed models, less any whose revocation is not enforced yet. Raises Damaged."""
+class Offers(NamedTuple):
+    models: list[Offer]
+    obstacle: Problem | None  # why nothing may be pushed; deleting goes on
+
+
+def offers(ledger: Ledger) -> Offers:
+    """The installed models, less any whose revocation is not enforced yet."""
     with ledger.consistent():
-        barred = _barred(ledger)
+        try:
+            barred, obstacle = _barred(ledger), None
+        except Damaged as error:
+            barred, obstacle = set(), as_problem(error)
         records = {record.result.name.lower(): record for record in ledger.current()}
-        return [
+        models = [
             Offer(model, _items(ledger, model, records[model.name.lower()]))
             for model in ledger.installed()
             if not model.alias and model.name.lower() not in barred
         ]
+    return Offers(models, obstacle)
 
 
 def is_offered(ledger: Ledger, offer: Offer) -> bool:
