@@ -23,7 +23,7 @@ from modelintake.packing.hub_calls import Remark
 from modelintake.packing.lists import needs
 from modelintake.packing.lists.entries import ListEntry, place
 from modelintake.packing.lists.lock import LockedPackage, LockFile, content_of
-from modelintake.packing.lists.stick import Stick, StickFolder
+from modelintake.packing.lists.stick import ListStick, StickFolder
 from modelintake.packing.pack import Checked, Order, Origin, check
 from modelintake.policy.facts import fingerprint
 from modelintake.policy.schema import Policy
@@ -60,7 +60,7 @@ class ListRun:
     remark: Remark
 
     def __post_init__(self) -> None:
-        self.lock, self.stick = LockFile(self.list_path), Stick(self.order.out, self.order.key)
+        self.lock, self.stick = LockFile(self.list_path), ListStick(self.order.out, self.order.key)
         self._split = seal.piece_size(self.stick.path, self.order.split)
         self._owners: dict[str, ListEntry] = {}  # by package name, in lower case
 

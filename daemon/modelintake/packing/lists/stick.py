@@ -79,7 +79,7 @@ class StickFolder(NamedTuple):
             )
 
 
-class Stick:
+class ListStick:
     def __init__(self, path: Path, key: bundle.SigningKey) -> None:
         public = key.public_key()
         self._key = TrustedKey("", "key", bundle.fingerprint(public), bundle.public_pem(public).decode())
