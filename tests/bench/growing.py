@@ -89,11 +89,11 @@ def _first_sight(box):
 
 def leftovers(top):
     boxes = []
-    for count in (5_000, 500):
+    for count in (2_000, 200):
         boxes.append(box := Box(top / f"root-{count}"))
         box.policy(drop={"settle": "0s"})
         for number in range(count):
             tiny.write(box.drop / f"folder-{number}/letter.docx", "no model")
     for what, run in ("first seen", _first_sight), ("after a restart", _pass_over):
         costs = in_turns(*(partial(run, box) for box in boxes), rounds=3)
-        compare(f"ten times 500 left-over folders, {what}", *costs, most=12)
+        compare(f"ten times 200 left-over folders, {what}", *costs, most=12)

@@ -6,7 +6,7 @@ from modelintake.core import filenames
 from modelintake.delivery.bookkeeping import is_bookkeeping
 from modelintake.delivery.listing import Part
 from modelintake.intake import Taken
-from modelintake.service.drop.machine import Receipt
+from modelintake.service.drop.machine import DropReceipt
 from modelintake.source.tree import FolderTree, Tree
 from modelintake.store.blobs import BLOBS, QUARANTINE
 from modelintake.store.ledger import Ledger
@@ -35,7 +35,7 @@ def removable(tree: Tree, taken: Taken) -> Iterator[tuple[Part, tuple[str, ...]]
                     yield twin, (safe[file.origin],)
 
 
-def is_kept(ledger: Ledger, receipt: Receipt) -> bool:
+def is_kept(ledger: Ledger, receipt: DropReceipt) -> bool:
     """False after a `purge` or a `remove`, which leave the dropped file as the only copy."""
     return all(
         ledger.is_kept(BLOBS, sha256) or ledger.is_kept(QUARANTINE, sha256) for sha256 in receipt.needs

@@ -11,7 +11,7 @@ from modelintake.service.drop.arrivals import Arrivals, top
 from modelintake.service.drop.judging import Judging, Pending, Turn
 from modelintake.service.drop.machine import Phase
 from modelintake.service.drop.memory import Memory
-from modelintake.service.drop.view import View
+from modelintake.service.drop.view import DropView
 from modelintake.service.reporter import Reporter
 
 
@@ -46,7 +46,7 @@ class DropEntry:
             self._looked_at, self._stuck = state, []
             self.is_open, self.waiting = True, _who_writes(own)
             return []
-        view = View(self._place, self._memory, self._folder, own | self._beside(reporter, turn))
+        view = DropView(self._place, self._memory, self._folder, own | self._beside(reporter, turn))
         self._looked_at = None if view.overtaken else state
         view.forget_absent()
         judging = Judging(view, self._pending, reporter, turn)
@@ -75,7 +75,7 @@ class DropEntry:
         """Whether a folder that we could not empty has been opened to us since."""
         return not all(map(self._place.is_shut_in, self._stuck))
 
-    def _clear(self, view: View, reporter: Reporter, judging: Judging, *, calm: bool) -> None:
+    def _clear(self, view: DropView, reporter: Reporter, judging: Judging, *, calm: bool) -> None:
         receipts = {
             path: receipt
             for path, mark in view.marks.items()
@@ -109,14 +109,14 @@ class DropEntry:
             if view.phases[name] is Phase.OVERDUE and view.record(name).grows_since is not None:
                 view.record(name).grows_since, self._memory.is_stale = None, True
 
-    def _wanted_loose(self, view: View, judged: set[str], *, calm: bool) -> set[str]:
+    def _wanted_loose(self, view: DropView, judged: set[str], *, calm: bool) -> set[str]:
         """The loose files that a copy which is under way may turn out to need."""
         if self._folder:
             return set()
         for_all = set() if calm and not self.is_open else set(filter(kinship.is_for_all, judged))
         return for_all | kinship.kin(judged, view.moving)
 
-    def _remove(self, view: View, reporter: Reporter, paths: list[str]) -> bool:
+    def _remove(self, view: DropView, reporter: Reporter, paths: list[str]) -> bool:
         """False if one has changed or been opened since the scan, which an intake may have left hours ago."""
         was_stuck, self._stuck = bool(self._stuck), []
         if not paths:

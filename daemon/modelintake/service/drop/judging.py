@@ -18,9 +18,9 @@ from modelintake.delivery.find import Found
 from modelintake.intake import Growth, Taken
 from modelintake.service.drop import clearing, kinship, machine, signs
 from modelintake.service.drop.arrivals import key, mark, top
-from modelintake.service.drop.machine import Phase, Receipt
+from modelintake.service.drop.machine import DropReceipt, Phase
 from modelintake.service.drop.setback import Setback
-from modelintake.service.drop.view import View
+from modelintake.service.drop.view import DropView
 from modelintake.service.reporter import Reporter
 from modelintake.source.tree import Tree
 from modelintake.store import growth
@@ -61,7 +61,7 @@ class Pending:
 
 
 class Judging:
-    def __init__(self, view: View, pending: Pending, reporter: Reporter, turn: Turn) -> None:
+    def __init__(self, view: DropView, pending: Pending, reporter: Reporter, turn: Turn) -> None:
         self._view, self._pending, self._reporter, self._turn = view, pending, reporter, turn
         self._undecided = False  # some model has no verdict
         self._news = view.news()
@@ -219,12 +219,12 @@ class Judging:
         model, home = key(candidate.origin), f"{candidate.folder.path}/"
         parts = [(part, needs) for part, needs in clearing.removable(tree, taken) if view.is_as_scanned(part)]
         for part, needs in parts:
-            view.record(part.path).receipts[mark(part)] = Receipt(model, needs, taken.whole)
+            view.record(part.path).receipts[mark(part)] = DropReceipt(model, needs, taken.whole)
         for name in {top(part.path) for part, _ in parts}:
             for part in view.contents[name]:
                 if part.entry.kind == "folder" and ".git" not in part.path.split("/"):
                     whole = taken.whole and f"{part.path}/".startswith(home)
-                    view.record(name).receipts[mark(part)] = Receipt(model, (), whole)
+                    view.record(name).receipts[mark(part)] = DropReceipt(model, (), whole)
         view.note_seen(part.path for part, _ in parts)
 
     def _offer(self, tree: Tree, news: set[str]) -> None:

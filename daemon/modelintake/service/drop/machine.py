@@ -73,7 +73,7 @@ def is_overdue(phases: Iterable[Phase]) -> bool:
     return all(phase is Phase.OVERDUE for phase in phases)
 
 
-class Receipt(Struct, frozen=True, array_like=True):
+class DropReceipt(Struct, frozen=True, array_like=True):
     """What a verdict says of one dropped file."""
 
     model: str  # stands for the model whose files go together
@@ -81,7 +81,7 @@ class Receipt(Struct, frozen=True, array_like=True):
     whole: bool  # a signature shows that all of the model has come, and every byte of it
 
 
-def may_go(receipt: Receipt, phases: Collection[Phase], *, is_wanted: bool) -> bool:
+def may_go(receipt: DropReceipt, phases: Collection[Phase], *, is_wanted: bool) -> bool:
     """Whether the time has come for a file. `phases` are those of the entries that its model is made of.
 
     It `is_wanted` if a model that has no verdict yet may need it. The caller still checks that the box has

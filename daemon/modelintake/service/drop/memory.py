@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from modelintake.core import filenames
-from modelintake.service.drop.machine import Receipt
+from modelintake.service.drop.machine import DropReceipt
 from modelintake.system.files import write_durably
 
 
@@ -15,7 +15,7 @@ class Handled(Struct, omit_defaults=True):
     """The files of one entry, each known by its mark."""
 
     seen: set[str] = set()  # judged or reported, and not to be taken again
-    receipts: dict[str, Receipt] = {}  # those that are to be removed
+    receipts: dict[str, DropReceipt] = {}  # those that are to be removed
     # While it may still grow: the ledger's last intake before the entry's first.
     grows_since: int | None = None
 

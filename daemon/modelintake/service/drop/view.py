@@ -9,7 +9,7 @@ from modelintake.service.drop.machine import Phase
 from modelintake.service.drop.memory import Handled, Memory
 
 
-class View:
+class DropView:
     def __init__(self, place: Arrivals, memory: Memory, folder: str | None, phases: dict[str, Phase]) -> None:
         """`folder` is None for the loose files. `phases` has its entries, and the evidence beside them."""
         self.place, self.memory, self.folder, self.phases = place, memory, folder, phases
