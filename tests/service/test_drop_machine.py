@@ -24,7 +24,7 @@ from modelintake.system.files import remove_tree
 from modelintake.system.root import Root
 from modelintake.upkeep import recovery
 from tests.delivery import sticks
-from tests.store.test_recovery import InProcess
+from tests.histories.driver import children_in_process
 from tests.support import Box
 
 SETTLE, PATIENCE = 5, 600
@@ -82,8 +82,7 @@ def clocked(tmp_path_factory):
     """Gives a new box for each call."""
     top = tmp_path_factory.mktemp("clocked")
     Box(top / "new").policy(drop={"settle": f"{SETTLE}s", "patience": f"{PATIENCE}s"}, runtimes=[])
-    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
-        patch.setattr("modelintake.judge.Child", InProcess)
+    with children_in_process(), ExitStack() as stack:
 
         def make():
             stack.close()
