@@ -97,3 +97,15 @@ def test_repositories_with_no_weights_at_the_top(pack, hub, tmp_path):
         paths = {path.relative_to(source).as_posix() for path in source.rglob("*.*")}
         assert {file["path"] for file in result["files"] if file["installed"]} == paths
         shutil.rmtree(tmp_path / "out")
+
+
+@pytest.mark.slow
+def test_the_original_may_be_on_the_hub(pack, hub, tmp_path):
+    commit = hub.publish("acme/tiny", tmp_path / "tiny")
+    edited = tiny.safetensors(tmp_path / "edited", config={"rms_norm_eps": 0.1})
+    assert "rms_norm_eps" in pack("--against", "hf:acme/tiny", source=edited, expect=1)["error"]
+    assert "give its path" in pack("--against", "hf:acme/tiny", expect=2)["error"]
+    packed = pack("--against", "hf:acme/tiny", source=tmp_path / "tiny", expect=0)
+    (statement,) = packed["package"]["against"]
+    assert (statement["original"], statement["weights"]) == (f"hf:acme/tiny@{commit}", "identical")
+    assert statement["digest"] == packed["results"][0]["digest"]

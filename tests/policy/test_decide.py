@@ -8,7 +8,8 @@ from modelintake.core.evidence import Package, Signature, Trust, TrustedKey, Vou
 from modelintake.core.findings import finding
 from modelintake.core.model import Inspection, Role, Source, Staged, StagedFile, Template, Use
 from modelintake.core.results import Trial
-from modelintake.policy.decide import decide, numbered
+from modelintake.policy.approving import numbered
+from modelintake.policy.decide import decide
 from modelintake.policy.facts import Facts, History, Relative, Release, Serial, Waiver
 from modelintake.policy.load import parse_policy
 

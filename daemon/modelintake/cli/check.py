@@ -12,7 +12,7 @@ from modelintake.cli.progress import progress_bar
 from modelintake.core.errors import UsageError
 from modelintake.core.results import Result
 from modelintake.forecast import Forecast
-from modelintake.policy.decide import BY_NUMBER
+from modelintake.policy.approving import BY_NUMBER
 from modelintake.source.broker import open_tree
 from modelintake.system.privilege import become_service_user
 from modelintake.system.root import Root

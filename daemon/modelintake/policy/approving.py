@@ -1,4 +1,4 @@
-"""What a held model's findings tell the admin to do, and which approvals are still waiting for it. Pure."""
+"""What a held model's findings tell the admin to do, and what its approvals cover. Pure."""
 
 import re
 
@@ -11,11 +11,26 @@ from modelintake.core.results import Result
 from modelintake.policy.facts import Facts
 from modelintake.policy.schema import Policy
 
+BY_NUMBER = re.compile(r"\b(approve|retry|review|try|purge|show) ID\b")
 # The sentences that are added below, and those that release a3dfdd8 stored.
 _OFFERS = re.compile(
     r" To accept it as it is, [^`]*`modelintake approve \w+ --reason TEXT`\."
     r"|, or install it as it is with `modelintake approve \w+ --reason TEXT`"
 )
+
+
+def shown_holds(approved: Result) -> tuple[Finding, ...]:
+    """The holds that an approval waived, as its result records them."""
+    notes = ((item, *item.message.partition(": ")) for item in approved.findings if item.code == "waived")
+    return tuple(
+        replace(item, code=code, effect=Effect.HOLD, message=message) for item, code, _, message in notes
+    )
+
+
+def numbered(result: Result, number: int) -> Result:
+    """Give a result its intake number, also in the commands that its findings suggest."""
+    findings = tuple(replace(item, fix=BY_NUMBER.sub(rf"\1 {number}", item.fix)) for item in result.findings)
+    return replace(result, id=number, findings=findings)
 
 
 def can_waive(hold: Finding, facts: Facts) -> bool:

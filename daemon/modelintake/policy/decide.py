@@ -1,6 +1,5 @@
 """The decision. Facts go in and a verdict comes out, with no I/O and no clock."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
@@ -17,7 +16,6 @@ from modelintake.policy.facts import Facts, History, NameUse, Outgrown, Release,
 from modelintake.policy.schema import Policy
 from modelintake.policy.vouching import Evidence
 
-BY_NUMBER = re.compile(r"\b(approve|retry|review|try|purge|show) ID\b")
 _REFUSAL_FIRST = "Deal with the refusal first."
 
 
@@ -147,20 +145,6 @@ def decide(
         displaced=tuple(displaced),
         outgrown=tuple(one.name for one in outgrown) if accepted else (),
     )
-
-
-def shown_holds(approved: Result) -> tuple[Finding, ...]:
-    """The holds that an approval waived, as its result records them."""
-    notes = ((item, *item.message.partition(": ")) for item in approved.findings if item.code == "waived")
-    return tuple(
-        replace(item, code=code, effect=Effect.HOLD, message=message) for item, code, _, message in notes
-    )
-
-
-def numbered(result: Result, number: int) -> Result:
-    """Give a result its intake number, also in the commands that its findings suggest."""
-    findings = tuple(replace(item, fix=BY_NUMBER.sub(rf"\1 {number}", item.fix)) for item in result.findings)
-    return replace(result, id=number, findings=findings)
 
 
 def _without(history: History, outgrown: Sequence[Outgrown], name: str) -> History:

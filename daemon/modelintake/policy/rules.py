@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from modelintake.core import filenames, names, text
+from modelintake.core import names, text
 from modelintake.core.codes import Trait
 from modelintake.core.evidence import Level, Trust
 from modelintake.core.findings import Finding, finding
@@ -34,6 +34,8 @@ def templates(facts: Facts, policy: Policy) -> Iterator[Finding]:
 def other_files(facts: Facts, policy: Policy) -> Iterator[Finding]:
     if policy.other_files != "refuse":
         return
+    from modelintake.core import filenames  # slow to import, and `status` asks these rules
+
     for file in facts.staged.files:
         if file.role is Role.EVIDENCE or file.path in facts.inspection.uses:
             continue

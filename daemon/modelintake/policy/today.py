@@ -10,7 +10,7 @@ from modelintake.core.evidence import Level, Trust
 from modelintake.core.findings import Finding, finding
 from modelintake.core.results import Result
 from modelintake.policy import approving, rules, vouching
-from modelintake.policy.decide import numbered, shown_holds
+from modelintake.policy.approving import numbered, shown_holds
 from modelintake.policy.facts import Facts, Waiver
 from modelintake.policy.schema import Policy
 from modelintake.policy.vouching import Evidence

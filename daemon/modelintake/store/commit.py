@@ -9,7 +9,8 @@ from modelintake.core import text
 from modelintake.core.errors import Declined
 from modelintake.core.findings import Verdict
 from modelintake.core.results import Model, Result
-from modelintake.policy.decide import Decision, numbered
+from modelintake.policy.approving import numbered
+from modelintake.policy.decide import Decision
 from modelintake.policy.facts import Facts, fingerprint
 from modelintake.policy.schema import Policy
 from modelintake.store import aliases, lineage, ownership, records

@@ -11,7 +11,7 @@ from modelintake.core.evidence import Level, Trust
 from modelintake.core.findings import Finding, Verdict, tidy
 from modelintake.core.results import Withdrawal
 from modelintake.policy import vouching
-from modelintake.policy.decide import numbered
+from modelintake.policy.approving import numbered
 from modelintake.policy.facts import Release
 from modelintake.runtimes.rows import whereabouts
 from modelintake.store import aliases, ownership, trust_log

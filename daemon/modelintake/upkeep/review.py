@@ -18,7 +18,7 @@ from modelintake.core.findings import Verdict, finding
 from modelintake.core.model import Role, StagedFile, Use
 from modelintake.core.results import Approval, Result
 from modelintake.intake import Intake
-from modelintake.policy.decide import shown_holds
+from modelintake.policy.approving import shown_holds
 from modelintake.policy.facts import Facts, Waiver, fingerprint
 from modelintake.policy.schema import Policy
 from modelintake.store import misfits, ownership

@@ -16,7 +16,8 @@ from modelintake.core.model import Use
 from modelintake.core.portrait import Exchange, TriedModel, Tryout
 from modelintake.core.results import Model, Result, Trial
 from modelintake.intake import Intake
-from modelintake.policy.decide import decide, numbered
+from modelintake.policy.approving import numbered
+from modelintake.policy.decide import decide
 from modelintake.policy.facts import fingerprint
 from modelintake.policy.schema import Policy, Prompt, TrialPolicy
 from modelintake.store import ownership
