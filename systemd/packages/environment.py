@@ -34,7 +34,7 @@ LICENSES = HOME / "share/licenses"
 _STANDARD = f"lib/python{PYTHON}"
 _INTERPRETER = ("bin/python", f"bin/python{PYTHON}", "lib/*.so.*", _STANDARD)
 _UNUSED_IN_INTERPRETER = (
-    *(f"lib/lib{name}*" for name in ("python", "atomic", "itm", "quadmath", "icui", "icut")),
+    *(f"lib/lib{name}*" for name in ("python", "atomic", "itm", "quadmath", "icuio", "icut")),
     *(f"{_STANDARD}/{name}" for name in ("config-*", "ensurepip", "idlelib", "lib2to3", "pydoc_data")),
     *(f"{_STANDARD}/{name}" for name in ("test", "tkinter", "turtle*", "curses", "**/__pycache__")),
     *(f"{_STANDARD}/lib-dynload/{name}*" for name in ("_tkinter", "_curses", "readline", "nis", "_crypt")),
