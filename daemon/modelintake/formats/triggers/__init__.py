@@ -66,7 +66,7 @@ def check(template: Template, source: str, language: Language, label: str) -> Te
 def survey(source: str, language: Language) -> TemplateSurvey:
     search = None
     try:
-        search = _Search(source, language)
+        search = _TriggerSearch(source, language)
         return search.run()
     except OutOfSteps:
         obstacle = "it takes far more work to render than a chat template needs"
@@ -77,7 +77,7 @@ def survey(source: str, language: Language) -> TemplateSurvey:
     return TemplateSurvey(search.written[:1] if search else (), obstacle=obstacle)
 
 
-class _Search:
+class _TriggerSearch:
     def __init__(self, source: str, language: Language) -> None:
         translation = go.translate(source) if language == "go" else None
         tree = templates.parse(translation.source if translation else source)
