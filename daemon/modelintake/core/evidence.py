@@ -71,6 +71,7 @@ class Trust(Struct, frozen=True):
     pins: frozenset[str] = frozenset()
     denied: frozenset[str] = frozenset()
     barred: frozenset[str] = frozenset()  # in lower case: revoked keys that are known only by fingerprint
+    other_forms: dict[str, str] = {}  # an ECDSA key's fingerprint, by that of its other form
 
     def key(self, fingerprint: str) -> TrustedKey | None:
         """The key with this fingerprint. `PRIMARY/SUBKEY` gives an OpenPGP key in that subkey's state."""
@@ -78,7 +79,7 @@ class Trust(Struct, frozen=True):
         for key in self.keys:
             if key.fingerprint == (primary if key.kind == "openpgp" else fingerprint):
                 return key.through(subkey)
-        return None
+        return next((key for key in self.keys if key.fingerprint == self.other_forms.get(fingerprint)), None)
 
     def is_barred(self, fingerprint: str) -> bool:
         """Whether this key, or the primary of `PRIMARY/SUBKEY`, was revoked by its fingerprint alone."""

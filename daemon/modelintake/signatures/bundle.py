@@ -74,10 +74,15 @@ def fingerprint(key: ec.EllipticCurvePublicKey) -> str:
 
 
 def fingerprints(key: TrustedKey) -> set[str]:
-    """In lower case. An ECDSA key has two, as it can be given in PEM or in OpenSSH's form."""
+    """In lower case, and in each of its forms."""
+    return {mark.lower() for mark in (key.fingerprint, other_fingerprint(key)) if mark}
+
+
+def other_fingerprint(key: TrustedKey) -> str | None:
+    """An ECDSA key has two, as it can be given in PEM or in OpenSSH's form."""
     if (public := _public(key)) is None:
-        return {key.fingerprint.lower()}
-    return {key.fingerprint.lower(), fingerprint(public), ssh_fingerprint(public).lower()}
+        return None
+    return fingerprint(public) if key.kind == "ssh" else ssh_fingerprint(public)
 
 
 def ssh_fingerprint(key: ec.EllipticCurvePublicKey) -> str:
@@ -140,7 +145,8 @@ class Bundle:
         if encoded := [item.raw_bytes for item in (*chain, material.certificate) if item]:
             return self._verify_certified(encoded, keys, signers)
         if signer := decisive(signers):
-            return Attestation(signer, self.payload)
+            expired = signer.kind == "ssh" and detached.is_expired_for_files(signer)
+            return Attestation(signer, self.payload, expired=expired)
         if material.public_key is None:
             raise Unreadable("it names no key and no certificate")
         for key in keys:

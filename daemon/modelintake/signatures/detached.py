@@ -75,7 +75,16 @@ def ssh_options(key: TrustedKey) -> tuple[SignerOptions, ...]:
 
 
 def signs_files(key: TrustedKey) -> bool:
-    return any(_fits(SignerOptions().namespaces, option.namespaces) for option in ssh_options(key))
+    return bool(_for_files(key))
+
+
+def is_expired_for_files(key: TrustedKey) -> bool:
+    allowing = _for_files(key)
+    return bool(allowing) and not any(map(_is_in_date, allowing))
+
+
+def _for_files(key: TrustedKey) -> list[SignerOptions]:
+    return [option for option in ssh_options(key) if _fits(SignerOptions().namespaces, option.namespaces)]
 
 
 def _fits(namespace: str, patterns: str) -> bool:

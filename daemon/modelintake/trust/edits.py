@@ -92,21 +92,25 @@ def _state_of(store: TrustStore, key: TrustedKey) -> KeyState:
 
 def add_keys(store: TrustStore, keys: Iterable[TrustedKey]) -> TrustStore:
     """Adding a key again refreshes it, as when an OpenPGP key has gained a subkey or a revocation."""
+    from modelintake.signatures.bundle import other_fingerprint
     from modelintake.trust.keys import merged
 
     keys = list(keys)
     if problems := [problem for key in keys if (problem := obstacle(store, key))]:
         raise UsageError("\n".join(problems))
     spellings = {key.signer.lower(): key.signer for key in store.keys}
-    held = {key.fingerprint: key for key in store.keys}
+    held, other_forms = {key.fingerprint: key for key in store.keys}, dict(store.other_forms)
     for key in keys:
         if known := held.get(key.fingerprint):
             held[key.fingerprint] = merged(known, key)
         else:
             signer = spellings.setdefault(key.signer.lower(), check_signer(key.signer))
+            if other := other_fingerprint(key):
+                other_forms[other] = key.fingerprint
+                signer = held[other].signer if other in held else signer
             state = max(key.state, _state_of(store, key), key=STATES.index)
             held[key.fingerprint] = replace(key, signer=signer, state=state)
-    store = replace(store, keys=tuple(held.values()))
+    store = replace(store, keys=tuple(held.values()), other_forms=other_forms)
     for key in keys:
         store = demote(store, [key], key.state)  # in its other form too
     return _bar_subkeys(store)

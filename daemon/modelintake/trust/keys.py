@@ -84,6 +84,15 @@ def with_own_revocations(key: TrustedKey) -> TrustedKey:
     return openpgp.with_own_revocations(key) if key.kind == "openpgp" else key
 
 
+def in_one_state(keys: Sequence[TrustedKey]) -> tuple[TrustedKey, ...]:
+    """Both forms of an ECDSA key in the more demoted state. To the first release they were two keys."""
+    states = {bundle.other_fingerprint(key): key.state for key in keys}
+    return tuple(
+        replace(key, state=max(key.state, states.get(key.fingerprint, key.state), key=_STATES.index))
+        for key in keys
+    )
+
+
 def merged(known: TrustedKey, new: TrustedKey) -> TrustedKey:
     """What the store holds after a key is added again.
 

@@ -60,12 +60,13 @@ class TrustStore(Struct, frozen=True):
     denied: tuple[str, ...]
     updates: dict[str, int]  # by fingerprint: the highest serial of a trust update that the key signed
     barred: dict[str, KeyState] = {}  # fingerprints, in lower case, of demoted keys that the box never had
+    other_forms: dict[str, str] = {}  # after a reset, the ledger may name a key by its other fingerprint
     log: tuple[Change, ...] = ()
 
     @property
     def trust(self) -> Trust:
         barred = frozenset(mark for mark, state in self.barred.items() if state == "revoked")
-        return Trust(self.keys, frozenset(self.pins), frozenset(self.denied), barred)
+        return Trust(self.keys, frozenset(self.pins), frozenset(self.denied), barred, self.other_forms)
 
     @property
     def revoked(self) -> set[str]:
@@ -93,7 +94,7 @@ class TrustStore(Struct, frozen=True):
             for key in self.keys
         )
         denied = frozenset(self.denied).difference(*(change.denied for change in changes))
-        return Trust(keys, frozenset(self.pins), denied, self.trust.barred - marks)
+        return replace(self.trust, keys=keys, denied=denied, barred=self.trust.barred - marks)
 
 
 EMPTY = TrustStore(FORMAT, (), (), (), {})
@@ -139,10 +140,10 @@ def _parse(data: bytes, folder: Path) -> TrustStore:
 
 
 def _upgraded(store: TrustStore) -> TrustStore:
-    if any(key.kind == "openpgp" for key in store.keys):
-        from modelintake.trust.keys import with_own_revocations
+    if any(key.kind in ("openpgp", "ssh") for key in store.keys):
+        from modelintake.trust.keys import in_one_state, with_own_revocations
 
-        store = replace(store, keys=tuple(map(with_own_revocations, store.keys)))
+        store = replace(store, keys=in_one_state(list(map(with_own_revocations, store.keys))))
     inherited = Change(
         id=INHERITED, revoked=tuple(sorted(store.revoked)), denied=store.denied, serials=store.updates
     )

@@ -310,7 +310,8 @@ def _was_applied(store: TrustStore, sha256: str) -> bool:
 
 def _serial_keys(store: TrustStore, signer: str) -> set[str]:
     """A revoked key's serials are forgotten, or whoever stole it could block every later update."""
-    return {key.fingerprint for key in store.keys if key.signer == signer and key.state != "revoked"}
+    marks = {key.fingerprint for key in store.keys if key.signer == signer and key.state != "revoked"}
+    return marks | {other for other, mark in store.other_forms.items() if mark in marks}
 
 
 def _inherited_serial(store: TrustStore, signer: str) -> int:
