@@ -49,6 +49,20 @@ def test_a_compressed_training_checkpoint():
     assert same(converted(data), {"a": FLAT})
 
 
+@pytest.mark.parametrize(
+    ("saved", "names"),
+    [
+        ({"model": {"a": FLAT}, "milestones": Call("collections.Counter", ({3: 1},))}, ["a"]),
+        ({"model": {"a": FLAT}, "device": Call("torch.device", ("cuda", 0))}, ["a"]),
+        ({"model": {"layers": 2}, "module": {"a": FLAT}}, ["a"]),
+        ({"net": {"a": FLAT}, "adam": {"state": {0: {"exp_avg": FLAT}}, "param_groups": []}}, ["net.a"]),
+        ({"a": FLAT, "heads": [FLAT, FLAT], "sizes": [1, 2]}, ["a", "heads.0", "heads.1"]),
+    ],
+)
+def test_the_weights_among_what_training_code_saves(saved, names):
+    assert same(converted(checkpoint_bytes(saved)), dict.fromkeys(names, FLAT))
+
+
 @pytest.mark.parametrize("legacy", [False, True])
 @pytest.mark.parametrize(
     ("state", "code"),

@@ -163,12 +163,12 @@ def too_much_growth() -> Refusal:
 
 
 def _weights(saved: object) -> tuple[dict[str, StridedTensor], list[str]]:
-    """The tensors by name, and what else there was. Nested dictionaries give dotted names."""
+    """The tensors by name, and what else there was. Nested dictionaries and lists give dotted names."""
     if not isinstance(saved, dict):
         raise Refusal("unsupported-format", "The checkpoint holds no dictionary of named tensors.")
     tensors: dict[str, StridedTensor] = {}
     left_out: list[str] = []
-    wrapper = next((key for key in _WRAPPERS if isinstance(saved.get(key), dict) and saved[key]), None)
+    wrapper = next((key for key in _WRAPPERS if _may_hold_weights(saved.get(key))), None)
     if wrapper:
         left_out += [_label(key) for key in saved if key != wrapper]
     waiting, seen = [("", saved[wrapper] if wrapper else saved)], 0
@@ -176,12 +176,12 @@ def _weights(saved: object) -> tuple[dict[str, StridedTensor], list[str]]:
         prefix, entries = waiting.pop()
         if (seen := seen + len(entries)) > limits.CHECKPOINT_ENTRIES:
             raise Refusal("over-limit", f"It has more than {limits.CHECKPOINT_ENTRIES:,} entries.")
-        for key, value in entries.items():
+        for key, value in entries.items() if isinstance(entries, dict) else enumerate(entries):
             if len(name := prefix + _label(key)) > limits.CHECKPOINT_NAME_CHARS:
                 raise Refusal(
                     "over-limit", f"A name in it is longer than {limits.CHECKPOINT_NAME_CHARS} characters."
                 )
-            if isinstance(value, dict):
+            if _is_branch(value):
                 waiting.append((f"{name}.", value))
             elif not isinstance(value, StridedTensor):
                 left_out.append(name)
@@ -192,6 +192,18 @@ def _weights(saved: object) -> tuple[dict[str, StridedTensor], list[str]]:
     if not tensors:
         raise Refusal("unsupported-format", "The checkpoint holds no named tensors.")
     return tensors, left_out
+
+
+def _is_branch(value: object) -> bool:
+    """A list of tensors, or a dictionary that is not an optimiser's state."""
+    if isinstance(value, dict):
+        return not ("state" in value and "param_groups" in value)
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], StridedTensor)
+
+
+def _may_hold_weights(value: object) -> bool:
+    """`model` is also a usual key for a model's settings."""
+    return isinstance(value, dict) and any(isinstance(item, StridedTensor | dict) for item in value.values())
 
 
 def _label(key: object) -> str:

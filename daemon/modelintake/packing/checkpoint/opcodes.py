@@ -4,6 +4,7 @@ A name becomes a `Global`, and a call of one of the few known names becomes a re
 """
 
 import pickletools
+import re
 import warnings
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -32,9 +33,17 @@ _TENSOR, _PARAMETER = "torch._utils._rebuild_tensor", "torch._utils._rebuild_par
 _WITH_ATTRIBUTES = "torch._tensor._rebuild_from_type_v2"
 _TENSOR_CLASSES = ("torch.Tensor", "torch.nn.parameter.Parameter")
 _SEQUENCES = ("torch.Size", "builtins.set", "builtins.frozenset", "__builtin__.set", "__builtin__.frozenset")
+# What training code saves beside the weights: a scheduler's counts, and the type and place of its tensors.
+_COUNTER, _DEVICE = "collections.Counter", "torch.device"
+_USUAL_DTYPES = ("float64", "float32", "float16", "bfloat16", "int64", "int32", "int8", "uint8", "bool")
 _KNOWN = frozenset(
     {*_STORAGES, *_DTYPES, *_TENSOR_CLASSES, *_SEQUENCES, "collections.OrderedDict", _WITH_ATTRIBUTES}
     | {_TENSOR, f"{_TENSOR}_v2", f"{_TENSOR}_v3", _PARAMETER, f"{_PARAMETER}_with_state"}
+    | {_COUNTER, _DEVICE, *(f"torch.{name}" for name in _USUAL_DTYPES)}
+)
+_OTHER_TENSORS = re.compile(
+    r"torch\.(_utils\._rebuild_(qtensor|sparse_tensor|nested_tensor|meta_tensor_no_storage)"
+    r"|qu?int(8|32)|ComplexDoubleStorage)"
 )
 _LITERALS = frozenset(
     """INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT NONE STRING BINSTRING SHORT_BINSTRING
@@ -203,10 +212,13 @@ class _PickleMachine:
 def _named(module: object, name: object) -> Global:
     if not isinstance(module, str) or not isinstance(name, str):
         raise damaged("its pickle has a name that is not text")
-    if (full := f"{module[: limits.NAME_BYTES]}.{name[: limits.NAME_BYTES]}") not in _KNOWN:
-        message = f"Its pickle asks for {full}, which is not a tensor or a plain container."
-        raise Refusal("pickle", message, fix=_NO_CONVERSION)
-    return Global(full)
+    if (full := f"{module[: limits.NAME_BYTES]}.{name[: limits.NAME_BYTES]}") in _KNOWN:
+        return Global(full)
+    if _OTHER_TENSORS.fullmatch(full):
+        message = f"Its pickle asks for {full}, a kind of tensor that safetensors cannot hold."
+        raise Refusal("pickle", message, fix="Ask its maker for the weights as ordinary, dense tensors.")
+    message = f"Its pickle asks for {full}, which is not a tensor or a plain container."
+    raise Refusal("pickle", message, fix=_NO_CONVERSION)
 
 
 def _mapping(items: list[Any]) -> dict[object, object]:
@@ -227,6 +239,10 @@ def _result(function: object, arguments: object) -> object:
         case (list(pairs),) if name == "collections.OrderedDict":  # as Python 2 wrote it
             if all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
                 return _mapping([item for pair in pairs for item in pair])
+        case (dict(counts),) if name == _COUNTER:
+            return counts
+        case (str(place), *_) if name == _DEVICE:
+            return place
         case (list() | tuple() as items,) if name in _SEQUENCES:
             return items
         case (StridedTensor() as tensor, *_) if name.startswith(_PARAMETER):

@@ -44,7 +44,7 @@ def convert(request: ConvertRequest) -> Conversion:
         weight_map |= dict.fromkeys(tensors, posixpath.basename(path))
         made.append((path, shard))
         if checkpoint.left_out:
-            message = f"These entries are not the model's tensors: {text.some(checkpoint.left_out)}."
+            message = f"These entries of the checkpoint are left out: {text.some(checkpoint.left_out)}."
             notes.append(finding("set-aside", message, file=shard))
     if is_sharded:
         index = {"metadata": {"total_size": total}, "weight_map": dict(sorted(weight_map.items()))}
