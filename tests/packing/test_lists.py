@@ -94,6 +94,12 @@ def stamps(folder):
         ("models:\n  - source: a\n    convert: maybe\n", "line 3: `convert` is `maybe`"),
         ("models:\n  - https://example.org/a/b\n", "line 2: `source` is a web address"),
         ("models:\n  - source: hf:a/b/c\n", "line 2: 'hf:a/b/c' is not of the form"),
+        ("models:\n  - a\n  - ~\n", "line 3: `source` is missing"),
+        ("models:\n  - source:a\n", "line 2: `source:` needs a space"),
+        ("models:\n  - source: hf:a/b\n    include: \u201c*Q4*\u201d\n", "line 3: `include` is in curly"),
+        ('models:\n  - source: "C:\\Users\\a"\n', "line 2: not valid YAML: a \\ in double quotes"),
+        ("models:\n  - a\n---\n", "line 3: not valid YAML: `---` starts a second document"),
+        ("```yaml\nmodels: [a]\n```\n", "line 1: not valid YAML: a backtick"),
         ("- source: a\n", "line 1: the list, which starts with `models:`"),
         ("models:\n", "line 1: the list has no models"),
         ("", "line 1: the list is empty"),
@@ -108,7 +114,7 @@ def test_a_mistake_gives_its_line(tmp_path, content, said):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_list_as_people_save_it(tmp_path, encoding):
-    content = "Models:\r\n\r\n- hf:a/b\r\n- Source: 1.10\r\n  strip-code: yes\r\n"
+    content = "Models:\r\n\r\n- HF:a/b\r\n-\xa0Source:\xa01.10\r\n\xa0\xa0strip-code: yes\r\n"
     (tmp_path / "a.yaml").write_bytes(content.encode(encoding))
     assert read_list(tmp_path / "a.yaml") == (ListEntry("hf:a/b"), ListEntry("1.10", strip_code=True))
 

@@ -72,12 +72,20 @@ def _syntax_problem(error: Exception, text: str, where: str) -> str:
         problem = "a tab; indent with spaces"
     elif "alias" in (getattr(error, "context", None) or problem):
         problem = 'a value that starts with * needs quotes, as in "*"'
+    elif "escape" in problem:
+        problem = "a \\ in double quotes; put this value in single quotes"
+    elif "another document" in problem:
+        problem = "`---` starts a second document; remove it"
+    elif "'`'" in problem:
+        problem = "a backtick; remove the ``` lines that came with the text"
+    elif problem.startswith("mapping values"):
+        problem = "a second `: `; check the indentation, or quote the value"
     elif (opened := getattr(error, "context_mark", None)) and opened.line + 1 != line:
         problem += f" (in what starts at line {opened.line + 1})"
     return printable(f"{where}: line {line}: not valid YAML: {problem}")
 
 
-def _is_empty(node: Node) -> bool:
+def is_empty(node: Node) -> bool:
     return isinstance(node, ScalarNode) and not node.style and node.value.lower() in ("", "~", "null")
 
 
@@ -106,7 +114,7 @@ class NodeReader:
     def read(self, node: Node, kind: Any, key: str) -> Any:
         origin, arguments = get_origin(kind), get_args(kind)
         if origin in (Union, UnionType):
-            return None if _is_empty(node) else self.read(node, arguments[0], key)
+            return None if is_empty(node) else self.read(node, arguments[0], key)
         if origin is tuple:
             return tuple(self.read(item, arguments[0], key) for item in self.items(node, key))
         if origin is dict:
@@ -116,7 +124,7 @@ class NodeReader:
             }
         if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
             return self.section(node, kind, key)
-        if not isinstance(node, ScalarNode) or _is_empty(node):
+        if not isinstance(node, ScalarNode) or is_empty(node):
             self.complain(node, f"`{key}` needs a single value.")
             return None
         try:
@@ -128,7 +136,7 @@ class NodeReader:
     def items(self, node: Node, key: str) -> list[Node]:
         if isinstance(node, SequenceNode):
             return list(node.value)
-        if _is_empty(node):
+        if is_empty(node):
             return []
         # A lone value stands for a list of one, unless it looks like several that lack their brackets.
         if isinstance(node, ScalarNode) and (
@@ -140,7 +148,7 @@ class NodeReader:
 
     def pairs(self, node: Node, key: str) -> Iterator[tuple[Node, Node]]:
         if not isinstance(node, MappingNode):
-            if not _is_empty(node):
+            if not is_empty(node):
                 self.complain(node, f"{f'`{key}`' if key else self._whole} must be lines of `key: value`.")
             return
         lines: dict[str, int] = {}
@@ -161,7 +169,7 @@ class NodeReader:
                 given[word] = self.read(value, fields[word].type, prefix + word)
             else:
                 self.complain(name, f"`{prefix}{shorten(name.value)}` is not a key. {_nearest(word, fields)}")
-        if isinstance(node, MappingNode) or _is_empty(node):
+        if isinstance(node, MappingNode) or is_empty(node):
             for word in (word for word, field in fields.items() if field.required and word not in given):
                 self.complain(
                     node, f"`{prefix}{word}` is missing." + " Add `version: 1`." * (word == "version")

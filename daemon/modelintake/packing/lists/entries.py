@@ -1,5 +1,7 @@
 """Reading a list of models. Every mistake is reported at once, with its line."""
 
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,10 +12,12 @@ from ruamel.yaml.nodes import Node, ScalarNode
 from modelintake.core import limits, names, text
 from modelintake.core.errors import UsageError
 from modelintake.packing import hub
-from modelintake.policy.load import NodeReader, compose
+from modelintake.policy.load import NodeReader, compose, is_empty
 from modelintake.system.files import decode, read_bounded
 
 _EXAMPLE = "Write it as `models: [{source: hf:org/name, name: org/name}]`."
+_LINE_START = re.compile(r"^[\xa0 -]*(?:[\w-]+:[\xa0 ]*)?", re.MULTILINE)  # all that comes before a value
+_LACKS_SPACE = re.compile(r"source:\S", re.IGNORECASE)
 
 
 class ListEntry(Struct, frozen=True, omit_defaults=True):
@@ -47,7 +51,7 @@ def is_list(source: str) -> bool:
 
 def place(typed: str, list_path: Path) -> Path:
     """Where a path in the list leads."""
-    return list_path.parent / Path(typed).expanduser()
+    return list_path.parent / os.path.expanduser(typed)
 
 
 def read_list(path: Path) -> tuple[ListEntry, ...]:
@@ -56,6 +60,8 @@ def read_list(path: Path) -> tuple[ListEntry, ...]:
 
 def parse_list(content: str, where: str) -> tuple[ListEntry, ...]:
     """Raises UsageError."""
+    # Text that was copied from a web page or a letter has no-break spaces.
+    content = _LINE_START.sub(lambda found: found[0].replace("\xa0", " "), content)
     if (top := compose(content, where)) is None:
         raise UsageError(f"{where}: line 1: the list is empty. {_EXAMPLE}")
     reader = _ListReader()
@@ -75,11 +81,17 @@ class _ListReader(NodeReader):
     def section(self, node: Node, kind: type[Struct], key: str) -> object:
         if kind is not ListEntry:
             return super().section(node, kind, key)
-        is_bare = isinstance(node, ScalarNode) and node.value  # a source alone
+        is_bare = isinstance(node, ScalarNode) and not is_empty(node)  # a source alone
         entry = ListEntry(node.value) if is_bare else super().section(node, kind, "")
         if not isinstance(entry, ListEntry):
             return None
-        entry = replace(entry, source=entry.source.strip())
+        entry = replace(
+            entry,
+            source=_tidy(entry.source),
+            name=entry.name and entry.name.strip(),
+            include=tuple(pattern.strip() for pattern in entry.include),
+            against=entry.against and _tidy(entry.against),
+        )
         for word, problem in _mistakes(entry):
             self.complain(self._value(node, word), problem)
         mark = entry.name.lower() if entry.name else entry
@@ -96,6 +108,10 @@ class _ListReader(NodeReader):
         return next((value for name, value in pairs if name.value.lower() == word), node)
 
 
+def _tidy(source: str) -> str:
+    return re.sub(f"^{hub.PREFIX}", hub.PREFIX, source.strip(), flags=re.IGNORECASE)
+
+
 def _mistakes(entry: ListEntry) -> Iterator[tuple[str, str]]:
     """Each with the key that it is in."""
     if entry.name is not None and not names.is_name(entry.name):
@@ -103,9 +119,15 @@ def _mistakes(entry: ListEntry) -> Iterator[tuple[str, str]]:
             "name",
             f"`name` is `{text.shorten(entry.name)}`, but {names.RULE}. Try {names.make(entry.name)}.",
         )
-    for word, value in (("source", entry.source), ("against", entry.against)):
+    places = ("source", entry.source), ("against", entry.against)
+    for word, value in (*places, *(("include", pattern) for pattern in entry.include)):
+        if value and value[0] in "\u201c\u201e\u2018" and value[-1] in "\u201c\u201d\u2019":
+            yield word, f'`{word}` is in curly quotes. Type straight ones, as in "{value[1:-1]}".'
+    if _LACKS_SPACE.match(entry.source):
+        yield "source", "`source:` needs a space after its colon."
+    for word, value in places:
         if value is not None and not (value and value.isprintable()):
-            yield word, f"`{word}` must be a path, or hf:org/name."
+            yield word, f"`{word}` must be a path, or hf:org/name. Put a path with \\ in single quotes."
         elif value and value.lower().startswith(("http://", "https://")):
             yield word, f"`{word}` is a web address. Write a model on the Hub as hf:org/name."
         elif value and value.startswith(hub.PREFIX):
