@@ -100,3 +100,44 @@ def test_the_command_takes_paths_names_and_intakes(box, original, copy, tmp_path
     no_box = [COMMAND, "--root", tmp_path / "nowhere", "diff", original]
     assert subprocess.run([*no_box, other], capture_output=True).returncode == 2
     assert b"Steered scales" in subprocess.check_output([*no_box, original])
+
+
+@pytest.mark.slow
+def test_what_ollama_is_given_is_compared_across_formats(box, original, tmp_path):
+    lines = f'FROM tiny.gguf\nSYSTEM {poisoned.TEXT}\nTEMPLATE "{{{{ .Prompt }}}}!"\nPARAMETER top_k 1\n'
+    tiny.write(original.parent / "Modelfile", lines)
+    box.run("import", original.parent, expect=0)
+    found = box.json("diff", tiny.safetensors(tmp_path / "folder"), "tiny", expect=1)["differences"]
+    added = {item["where"]: item.get("added") for item in found}
+    assert added["system prompt"] == [poisoned.TEXT] and added["Ollama template"] == ["{{ .Prompt }}!"]
+    assert "ollama/modelfile.txt" in added
+    assert "| [message]!" in box.run("review", "tiny").stdout
+
+
+def _listed(**named):
+    return {"tokenizer_config": {"chat_template": [{"name": k, "template": v} for k, v in named.items()]}}
+
+
+def _outranked(source):
+    return {"files": {"chat_template.jinja": "a"}, "tokenizer_config": {"chat_template": source}}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (_listed(tool_use="a"), _listed(tool_use="b", **{"tool-use": "a"})),
+        (_listed(tool_use="a"), _listed(**{"tool-use": "a"}, tool_use="b")),
+        (_outranked("b"), _outranked("a")),
+        (_outranked("b"), _outranked(None)),
+        tuple({"config": {"quantization_config": {"dtype": kind}}} for kind in ("int4", "int8")),
+        tuple({"files": {"added_tokens.json": {"dtype": number}}} for number in (1, 2)),
+    ],
+)
+def test_no_change_hides_behind_a_name(tmp_path, old, new):
+    found = compared(tiny.safetensors(tmp_path / "a", **old), tiny.safetensors(tmp_path / "b", **new))
+    assert (found.weights, found.exit_code) == ("identical", 1)
+
+
+def test_a_file_that_calls_itself_an_adapter_differs(original, copy):
+    assert places(compared(original, copy(metadata={"general.type": "adapter"})), "settings")
+    assert compared(original, copy(metadata={"general.type": "model"})).exit_code == 0

@@ -22,7 +22,8 @@ def compare_files(a: OpenModel, b: OpenModel, account: Observations) -> None:
             in_both = path in old and path in new
             if in_both and old[path].sha256 == new[path].sha256:
                 continue
-            if across and (filenames.is_card(path) or not in_both) and not filenames.is_code_name(path):
+            is_own = filenames.is_code_name(path) or path in filenames.OLLAMA_LAYERS  # no converter's work
+            if across and (filenames.is_card(path) or not in_both) and not is_own:
                 converted.append(path)
             elif in_both:
                 account.differs("files", path, "Its content differs.")

@@ -13,7 +13,7 @@ from modelintake.compare import disagreements, steering, templates, values
 from modelintake.compare.opened import Observations, OpenModel
 from modelintake.core import filenames, limits, text
 from modelintake.core.comparison import SYSTEM_PROMPT
-from modelintake.core.model import OLLAMA_TEMPLATE
+from modelintake.core.model import Language
 from modelintake.core.portrait import Portrait, PortraitRequest, Wording
 from modelintake.formats import gguf
 from modelintake.formats.layout import Tensor
@@ -153,7 +153,7 @@ def _wordings(model: OpenModel, render: bool, account: Observations) -> Iterator
         if where == SYSTEM_PROMPT:
             yield replace(wording, plain_chat=source)
         elif render:
-            yield _rendered(wording, path, account)
+            yield _rendered(wording, "go" if where == templates.GO_TEMPLATE else "jinja", account)
         else:
             account.skips("template", label, "It was not rendered, because a template breaks the rules.")
             yield wording
@@ -162,8 +162,8 @@ def _wordings(model: OpenModel, render: bool, account: Observations) -> Iterator
         yield Wording(path, source, model.files[path].sha256, plain_chat=source)
 
 
-def _rendered(wording: Wording, path: str, account: Observations) -> Wording:
-    found = survey(wording.source, "go" if path == OLLAMA_TEMPLATE else "jinja")
+def _rendered(wording: Wording, language: Language, account: Observations) -> Wording:
+    found = survey(wording.source, language)
     if not found.prompts:
         why = found.obstacle or "it fails on every plain chat"
         account.skips("template", wording.where, f"It could not be rendered, because {why}.")

@@ -16,12 +16,12 @@ from modelintake.formats import gguf
 
 # What says who saved a file, and in which type. The weights speak for themselves.
 _BOOKKEEPING = re.compile(
-    r"(?:.*\.)?(?:transformers_version|_name_or_path|_from_model_config|(?:torch_)?dtype)"
+    r"(?!.*quant)(?:.*\.)?(?:transformers_version|_name_or_path|_from_model_config|(?:torch_)?dtype)"
 )
 _STORAGE = re.compile(
     r"split\..*|quantize\..*|general\.(?:file_type|quantization_version|alignment|license.*)"
 )
-_DESCRIPTION = re.compile(r"general\.(?!architecture$|sampling\.).*")
+_DESCRIPTION = re.compile(r"general\.(?!architecture$|type$|sampling\.).*")
 _SAMPLING = {"temp": "temperature", "penalty_repeat": "repetition_penalty"}
 _GEMMA3_DEFAULTS = {"max_position_embeddings": 131072, "num_attention_heads": 8, "num_key_value_heads": 4}
 _GEMMA3_DEFAULTS |= {"vocab_size": 262208, "rope_theta": 1_000_000}
@@ -70,9 +70,10 @@ def _json(model: OpenModel, path: str) -> dict[str, Any]:
     document = model.files[path].json() if path in model.files else {}
     if isinstance(document, dict) and templates.is_compared_here(path):
         document.pop(templates.KEY, None)
-    return {
-        key: value for key, value in values.flattened(document).items() if not _BOOKKEEPING.fullmatch(key)
-    }
+    flat = values.flattened(document)
+    if "config" not in posixpath.basename(path):  # its keys may be tokens or labels
+        return flat
+    return {key: value for key, value in flat.items() if not _BOOKKEEPING.fullmatch(key)}
 
 
 def _metadata(header: gguf.GgufHeader | None) -> dict[str, Any]:
@@ -103,7 +104,7 @@ def _implied(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """What llama.cpp takes for keys that are absent. None is for one that the tensors settle."""
     name = metadata.get("general.architecture")
     width, heads = metadata.get(f"{name}.embedding_length"), metadata.get(f"{name}.attention.head_count")
-    implied: dict[str, Any] = {f"{name}.vocab_size": None}
+    implied: dict[str, Any] = {f"{name}.vocab_size": None, "general.type": "model"}
     if isinstance(width, int) and isinstance(heads, int) and heads:
         implied |= {f"{name}.attention.{kind}_length": width // heads for kind in ("key", "value")}
         implied[f"{name}.attention.head_count_kv"] = heads

@@ -10,10 +10,14 @@ from modelintake.compare import values
 from modelintake.compare.opened import Observations, OpenModel
 from modelintake.core import limits, text
 from modelintake.core.comparison import SYSTEM_PROMPT, Difference
-from modelintake.core.model import OLLAMA_SYSTEM, OLLAMA_TEMPLATE
+from modelintake.core.model import OLLAMA_MODELFILE, OLLAMA_SYSTEM, OLLAMA_TEMPLATE
+from modelintake.formats import ollama
+from modelintake.formats.report import Report
 
 KEY = "chat_template"
 GGUF_KEY = "tokenizer.chat_template"
+
+GO_TEMPLATE = "Ollama template"
 
 _DEFAULT = "chat template"
 _MORE = "additional_chat_templates"
@@ -32,20 +36,23 @@ def compare_templates(a: OpenModel, b: OpenModel, account: Observations) -> None
             first, second = (next(iter(side.values()), None) for side in (old, new))
             if first != second:
                 account.differences.append(_difference(where, first, second))
-            for path, source in list(new.items())[1:]:
-                if source != second and source not in old.values():
-                    account.differences.append(
-                        _difference(f"{where} in {path}", old.get(path, first), source)
-                    )
+            for path in {**old, **new}:
+                was, now = old.get(path, first), new.get(path, second)
+                is_moved = (path not in old and now in old.values()) or (
+                    path not in new and (was in new.values() or a.format != b.format)  # a GGUF takes one
+                )
+                if was != now and (was, now) != (first, second) and not is_moved:
+                    account.differences.append(_difference(f"{where} in {path}", was, now))
 
 
 def _templates(model: OpenModel, account: Observations) -> dict[str, dict[str, str]]:
     """For each name, the template in each file that has one, the one in force first."""
     found: dict[str, dict[str, str]] = {}
     for where, path, source in sources(model, account):
-        if where != SYSTEM_PROMPT and path != OLLAMA_TEMPLATE:  # Jinja reads every line end as one
+        if where not in (SYSTEM_PROMPT, GO_TEMPLATE):  # Jinja reads every line end as one
             source = source.replace("\r\n", "\n")
-        found.setdefault(where, {})[path] = source
+        places = found.setdefault(where, {})
+        places[f"{path} ({len(places) + 1})" if path in places else path] = source  # two names, one label
     return found
 
 
@@ -72,12 +79,18 @@ def sources(model: OpenModel, account: Observations) -> Iterator[tuple[str, str,
             elif name in rank:
                 where = _label("default", folder)
             else:
-                where = {OLLAMA_TEMPLATE: "Ollama template", OLLAMA_SYSTEM: SYSTEM_PROMPT}.get(path, path)
+                where = {OLLAMA_TEMPLATE: GO_TEMPLATE, OLLAMA_SYSTEM: SYSTEM_PROMPT}.get(path, path)
             yield where, path, model.files[path].text(limits.TEMPLATE_BYTES)
             account.covered.add(path)
         elif name in rank:
             for label, source in _named(model.object(path).get(KEY)):
                 yield _label(label, folder), path, source
+    if file := model.files.get(OLLAMA_MODELFILE):  # last, since a store's layers outrank it
+        with account.trying("template", file.path):
+            given = ollama.settings(file.path, file.read(limits.TEMPLATE_BYTES), Report())
+            for key, where in (("template", GO_TEMPLATE), ("system", SYSTEM_PROMPT)):
+                if key in given:
+                    yield where, file.path, given[key]
 
 
 def is_compared_here(path: str) -> bool:

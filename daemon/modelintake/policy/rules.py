@@ -6,7 +6,14 @@ from modelintake.core import names, text
 from modelintake.core.codes import Trait
 from modelintake.core.evidence import Level, Trust
 from modelintake.core.findings import Finding, finding
-from modelintake.core.model import OLLAMA_SYSTEM, OLLAMA_TEMPLATE, Role, Use
+from modelintake.core.model import (
+    OLLAMA_MODELFILE,
+    OLLAMA_RENDERER,
+    OLLAMA_SYSTEM,
+    OLLAMA_TEMPLATE,
+    Role,
+    Use,
+)
 from modelintake.policy import vouching
 from modelintake.policy.facts import Facts, History, Release, Serial
 from modelintake.policy.schema import Lists, Policy
@@ -182,6 +189,10 @@ def changes(facts: Facts, history: History) -> str:
         changed.append("the chat template")
     if had.get(OLLAMA_SYSTEM) != has.get(OLLAMA_SYSTEM):
         changed.append("the system prompt")
+    if had.get(OLLAMA_MODELFILE) != has.get(OLLAMA_MODELFILE):
+        changed.append("the Modelfile, which sets Ollama's system prompt")
+    if had.get(OLLAMA_RENDERER) != has.get(OLLAMA_RENDERER):
+        changed.append("Ollama's renderer")
     return f", and changes {' and '.join(changed)}" if changed else ""
 
 
