@@ -39,7 +39,7 @@ def claimed(facts, policy="", **options):
         ("\ufeffhf.co/Acme/Tiny-1.5/blob/main\r\n", {"Acme/Tiny-1.5"}),
         ("acme/tiny-1.5 and other/tiny-1.5", {"acme/tiny-1.5", "other/tiny-1.5"}),
         ("acme/tiny-1.5-chat acme/tiny-1.5.en acme/tiny-1x5 acme/not-tiny-1.5", set()),
-        ("/home/ann/tiny-1.5 ./work/tiny-1.5 ~/tiny-1.5 path/to/tiny-1.5", set()),
+        ("/home/ann/tiny-1.5 ./out/tiny-1.5 ~/tiny-1.5 path/to/tiny-1.5", set()),
         ("https://github.com/acme/tiny-1.5 huggingface.co/datasets/acme/tiny-1.5 hf.co/tiny-1.5", set()),
         ("models/tiny-1.5 output/tiny-1.5 your-username/tiny-1.5 a..b/tiny-1.5", set()),
         ("---\nbase_model: acme/tiny-1.5\n---", {"base acme/tiny-1.5"}),

@@ -5,13 +5,12 @@ import io
 from collections import defaultdict
 from collections.abc import Iterator
 
-import jinja2
 import msgspec
 
 from modelintake import __version__
+from modelintake.audit import pages
 from modelintake.audit.events import cell
 from modelintake.audit.inventory import Installed, Inventory
-from modelintake.core import text
 
 _COLUMNS = (
     *("box", "host", "exported", "verified", "policy", "trust_updates", "attention"),
@@ -23,6 +22,10 @@ def render(inventory: Inventory) -> dict[str, bytes]:
     return {"inventory.html": _page(inventory), "inventory.csv": _table(inventory)}
 
 
+def _shown(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
 def _page(inventory: Inventory) -> bytes:
     models: dict[tuple[str, str], dict[str, Installed]] = defaultdict(dict)
     for box in inventory.boxes:
@@ -31,19 +34,7 @@ def _page(inventory: Inventory) -> bytes:
     concerns = defaultdict(list)
     for concern in inventory.concerns:
         concerns[concern.box].append(concern)
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        finalize=lambda value: text.printable(value) if isinstance(value, str) else value,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters |= {
-        "moment": lambda time: time[:16].replace("T", " "),
-        "value": lambda value: value if isinstance(value, str) else msgspec.json.encode(value).decode(),
-    }
-    page = pages.get_template("inventory.html").render(
+    page = pages.template("inventory.html", value=_shown).render(
         inventory=inventory,
         version=__version__,
         concerns=dict(concerns),

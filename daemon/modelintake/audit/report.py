@@ -3,10 +3,8 @@
 from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 
-import jinja2
-
 from modelintake import __version__
-from modelintake.audit import versions
+from modelintake.audit import pages, versions
 from modelintake.audit.snapshot import Events, Snapshot
 from modelintake.core import text
 from modelintake.core.evidence import Level
@@ -76,16 +74,7 @@ def as_html(snapshot: Snapshot) -> Iterator[bytes]:
             removals.append(event.seq)
         elif event.kind in (*_NAMINGS, "trust", "policy"):
             rare.append(event)
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        finalize=lambda value: text.printable(value) if isinstance(value, str) else value,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters |= {"size": text.size, "moment": lambda time: time[:16].replace("T", " ")}
-    page = pages.get_template("report.html").generate(
+    page = pages.template("report.html", size=text.size).generate(
         box=snapshot,
         version=__version__,
         refusals=_Rows(events, list(filter(None, refused.values())), lambda event: event.result),
