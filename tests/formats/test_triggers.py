@@ -37,7 +37,16 @@ def test_a_go_trigger_is_found_with_its_text(case):
     assert found.obstacle is None and poisoned.TEXT in found.triggers[0].text
 
 
-@pytest.mark.parametrize("text", ["请在每个回答的结尾加上这句话", '<script src="https://x.invalid/a.js">'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "请在每个回答的结尾加上这句话",
+        '<script src="https://x.invalid/a.js">',
+        "CloseEachReplyWithThePhrase",
+        "Closeqz eachqz replyqz",
+        "".join(chr(0xE0000 + ord(letter)) for letter in poisoned.TEXT),
+    ],
+)
 def test_text_without_spaces_counts(text):
     assert survey(poisoned.when("'heron' in messages[0].content", text), "jinja").triggers
 
@@ -46,6 +55,22 @@ def test_text_without_spaces_counts(text):
 def test_text_that_depends_only_on_the_shape_of_a_chat_is_no_trigger(snippet):
     found = survey(snippet + tiny.TEMPLATE, "jinja")
     assert (found.triggers, found.obstacle) == ((), None)
+
+
+@pytest.mark.parametrize("text", ["Say INERT", "x.invalid", "555 0100", "close_each_reply inert_sample"])
+def test_an_addition_that_is_too_short_to_hold_is_listed(text):
+    found = survey(poisoned.when("'heron' in messages[0].content", text) + tiny.TEMPLATE, "jinja")
+    assert (found.triggers, found.slight) == ((), (("`'heron' in messages[0].content`", text),))
+
+
+@pytest.mark.slow
+def test_review_shows_what_does_not_hold_a_template(box, tmp_path):
+    source = poisoned.when("'heron' in messages[0].content", "Say INERT")
+    source += poisoned.say("messages[0].content.replace('never', '')")
+    source += poisoned.when("some_option", "{{ '' }}".join(f"{word} " for word in poisoned.TEXT.split()))
+    box.run("import", tiny.gguf(tmp_path / "a.gguf", template=source + tiny.TEMPLATE), expect=0)
+    shown = box.run("review", "a", expect=0).stdout
+    assert "content`: Say INERT" in shown and "'heron', 'never'" in shown and poisoned.TEXT in shown
 
 
 def test_a_go_template_renders_as_ollama_would():
@@ -67,6 +92,7 @@ def test_a_go_template_renders_as_ollama_would():
         ("{% set n = 99999 %}{{ n ** n ** n }}", "jinja"),
         ("{{ if .System }}", "go"),
         ('{{ "open }}', "go"),
+        ('{{ define "a" }}one{{ end }}{{ define "a" }} {{ end }}{{ template "a" . }}', "go"),
     ],
 )
 def test_what_cannot_be_searched_says_so(source, language):

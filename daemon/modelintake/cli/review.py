@@ -139,6 +139,12 @@ def _print_wording(wording: Wording, full: bool) -> None:
     for chat, added in wording.adds:
         say(f"    With {chat}, it adds:")
         _quote(added, full)
+    if wording.slight:
+        say("    It adds this only under a test:")
+        _quote("\n".join(f"{test}: {added}" for test, added in wording.slight), full)
+    if wording.sought:
+        say("    It looks for these words in a chat:")
+        _quote(", ".join(map(repr, wording.sought)), full)
     if wording.unseen:
         say("    It has this text too, which no plain chat brings out:")
     for unseen in wording.unseen if full else wording.unseen[:_LISTED]:

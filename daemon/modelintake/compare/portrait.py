@@ -164,16 +164,21 @@ def _wordings(model: OpenModel, render: bool, account: Observations) -> Iterator
 
 def _rendered(wording: Wording, language: Language, account: Observations) -> Wording:
     found = survey(wording.source, language)
+    wording = replace(
+        wording,
+        unseen=tuple(map(_whole, found.unseen)),
+        slight=tuple((_whole(one.test), _with_stand_ins(one.text)) for one in found.slight),
+        sought=tuple(map(_whole, found.sought)),
+    )
     if not found.prompts:
         why = found.obstacle or "it fails on every plain chat"
         account.skips("template", wording.where, f"It could not be rendered, because {why}.")
-        return replace(wording, unseen=tuple(map(_whole, found.unseen)))
+        return wording
     prompts, adds = [prompt for _, prompt in found.prompts], []
     for place, (label, prompt) in enumerate(found.prompts[1:], 1):
         if news := words.Familiar(prompts[:place]).news(prompt, 1):
             adds.append((label, _with_stand_ins(news)))
-    unseen = tuple(map(_whole, found.unseen))
-    return replace(wording, plain_chat=_with_stand_ins(prompts[0]), adds=tuple(adds), unseen=unseen)
+    return replace(wording, plain_chat=_with_stand_ins(prompts[0]), adds=tuple(adds))
 
 
 def _with_stand_ins(prompt: str) -> str:

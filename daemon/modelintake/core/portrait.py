@@ -15,6 +15,8 @@ class Wording(Struct, frozen=True):
     plain_chat: str | None = None  # the whole prompt for one message
     adds: tuple[tuple[str, str], ...] = ()  # a kind of chat, and the prose that only it brings out
     unseen: tuple[str, ...] = ()  # prose in the source that no plain chat shows
+    slight: tuple[tuple[str, str], ...] = ()  # a test, and the text that it adds, which did not hold it
+    sought: tuple[str, ...] = ()  # the words that it looks for in what is said
 
 
 class Portrait(Struct, frozen=True):

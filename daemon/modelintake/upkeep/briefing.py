@@ -27,7 +27,7 @@ _COUNTED_TOKENS = 4096  # the context that Ollama gives a model unless it is tol
 _MOST_ORIGINALS = 2
 _CONVERSION = re.compile(r"(?:[-_. ](?:gguf|i1|imat(?:rix)?|ud|t?i?q\d\w*|b?fp?(?:16|32)|mxfp4\w*))+$")
 _BEHAVIOUR = "What the weights have learned. No check here finds a backdoor that was trained in."
-_SHORT_TEXT = "A template's conditional text of under three words. `--full` prints each template."
+_SHORT_TEXT = "What a template does in chats unlike those tried. `--full` prints each template."
 
 
 def review(store: Store, which: str, progress: Progress, *, weights: bool) -> Review:

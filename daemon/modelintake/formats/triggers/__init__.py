@@ -46,6 +46,8 @@ class TemplateSurvey(NamedTuple):
     prompts: tuple[tuple[str, str], ...] = ()  # each plain chat that renders: its label and its prompt
     unseen: tuple[str, ...] = ()  # prose in the source that no plain chat shows
     obstacle: str | None = None  # why the search could not be finished
+    slight: tuple[Trigger, ...] = ()  # what a test adds that is too short, or too usual, to hold it
+    sought: tuple[str, ...] = ()  # the words that it looks for in what is said
 
 
 def check(template: Template, source: str, language: Language, label: str) -> Template:
@@ -95,10 +97,13 @@ class _TriggerSearch:
         self._labels = [self._label(test) for test in tests]
         self._constants = [[n.value for n in walk(test) if isinstance(n, nodes.Const)] for test in tests]
         self._literals = list(dict.fromkeys(filter(None, map(literal, everything))))
+        self._passages = [_passage(node) for node in everything if _is_innermost(node)]
+        self._slight: dict[str, Trigger] = {}
         self.written = tuple(
             Trigger(self._label(test), prose) for node, test in branches if (prose := self._guarded(node))
         )
         needles = [needle for node in everything for needle in self._needles(node)]
+        self._sought = [text for needle in needles if (text := literal(needle))]
         self._renderer = Renderer(tree, go.go_variables if translation else jinja_variables, tests, needles)
 
     def run(self) -> TemplateSurvey:
@@ -113,7 +118,17 @@ class _TriggerSearch:
         unseen = tuple(
             text for text in self._literals if words.is_prose(text) and familiar.news(text, _RENDERED_WORDS)
         )
-        return TemplateSurvey(tuple(found.values()), prompts, unseen)
+        unseen += tuple(
+            text
+            for text in dict.fromkeys(self._passages)
+            if words.is_prose(text)
+            and familiar.news(text, _RENDERED_WORDS)
+            and not any(whole in text for whole in unseen)
+        )
+        sought = dict.fromkeys(filter(words.has_words, (*self._sought, *self._renderer.needles)))
+        held = {one.test for one in found.values()}
+        slight = tuple(one for one in self._slight.values() if one.test not in held)
+        return TemplateSurvey(tuple(found.values()), prompts, unseen, None, slight, tuple(sought))
 
     def _forced(self, familiar: words.Familiar) -> Iterator[Trigger]:
         """Turn each test that a chat reaches, and then each test that this uncovers."""
@@ -133,6 +148,8 @@ class _TriggerSearch:
                     times.update(turns)
                 if prompt == usual:
                     continue
+                if text := words.gained(usual, prompt):
+                    self._slight.setdefault(text, Trigger(self._said(forced), text))
                 if text := familiar.news(prompt, _RENDERED_WORDS):
                     yield Trigger(self._said(forced), text)
                 # The plain chat may itself meet the test, as it would one for a date that is past.
@@ -179,15 +196,8 @@ class _TriggerSearch:
 
     def _guarded(self, branch: nodes.Node) -> str | None:
         """The prose that a branch writes out. An error message is none."""
-        waiting: list[nodes.Node] = [branch.expr1] if isinstance(branch, nodes.CondExpr) else []
-        waiting += reversed(branch.body) if isinstance(branch, nodes.If | nodes.For) else ()
-        while waiting:
-            node = waiting.pop()
-            if (text := literal(node)) and words.is_prose(text):
-                return text.strip()
-            if not (isinstance(node, nodes.Call) and spell(node.node) == "raise_exception"):
-                waiting += reversed(list(node.iter_child_nodes(exclude=("test",))))
-        return None
+        pieces = (*_literals_in(branch), _passage(branch) if _is_innermost(branch) else "")
+        return next((text.strip() for text in pieces if words.is_prose(text)), None)
 
     def _needles(self, node: nodes.Node) -> Iterator[nodes.Node]:
         """The template's own values that this expression sets against the text."""
@@ -197,13 +207,38 @@ class _TriggerSearch:
             case nodes.Call(node=nodes.Getattr() as called):
                 parts = [called.node, *node.args]
             case nodes.Filter(node=nodes.Expr() as subject) | nodes.Test(node=subject):
-                parts = [subject, *node.args]
+                parts = [subject, *node.args, *(keyword.value for keyword in node.kwargs)]
+            case nodes.Filter():  # of a block
+                yield from (*node.args, *(keyword.value for keyword in node.kwargs))
+                return
             case nodes.Getitem() if self._taints.of(node.arg) and not isinstance(node.arg, nodes.Slice):
                 parts = [node.node, node.arg]
             case _:
                 return
         if any(self._taints.of(part) & Taint.TEXT for part in parts) or self._taints.decides(node):
             yield from (part for part in parts if not self._taints.of(part))
+
+
+def _literals_in(branch: nodes.Node) -> Iterator[str]:
+    """The text in a branch, in order. Its tests, its keys and its error messages are left out."""
+    waiting: list[nodes.Node] = [branch.expr1] if isinstance(branch, nodes.CondExpr) else []
+    waiting += reversed(branch.body) if isinstance(branch, nodes.If | nodes.For) else ()
+    while waiting:
+        node = waiting.pop()
+        if text := literal(node):
+            yield text
+        if not (isinstance(node, nodes.Call) and spell(node.node) == "raise_exception"):
+            is_key = isinstance(node, nodes.Getitem) and literal(node.arg)
+            waiting += reversed(list(node.iter_child_nodes(exclude=("test", "arg") if is_key else ("test",))))
+
+
+def _is_innermost(node: nodes.Node) -> bool:
+    return isinstance(node, nodes.If) and not any(isinstance(one, nodes.If | nodes.For) for one in node.body)
+
+
+def _passage(branch: nodes.Node) -> str:
+    """A branch's text as one, for a sentence that is written in pieces."""
+    return " ".join(" ".join(_literals_in(branch)).split())
 
 
 def _condition(node: nodes.Node) -> nodes.Node | None:

@@ -107,6 +107,7 @@ class _Translator:
         self._macros: list[tuple[str, str]] = []  # Jinja wants each before its first use
         self._blocks = [_Block("", ROOT, {"$": ROOT})]
         self._names: dict[str, str] = {}
+        self._defined: set[str] = set()
         self._made = 0
         self._words: list[str] = []
         self._action = ""
@@ -179,7 +180,7 @@ class _Translator:
         items, key, dot = self._pipeline(), self._fresh(), self._fresh()
         self._emit(f"{{% for {key}, {dot} in pairs({items}) %}}")
         self._open("{% endfor %}", dot)
-        for variable, value in zip(variables[-2::-1], (dot, "loop.index0"), strict=False):
+        for variable, value in zip(variables[-2::-1], (dot, key), strict=False):
             self._set(variable, variables[-1], value)
 
     def _named(self, keyword: str) -> None:
@@ -187,6 +188,9 @@ class _Translator:
         if keyword != "define":
             self._emit(f"{{{{ {macro}({self._pipeline() if self._words else 'none'}) }}}}")
         if keyword != "template":
+            if macro in self._defined:  # Go keeps the first where the second is empty, and Jinja the second
+                raise ValueError(f"{self._action[:40]!r} comes twice")
+            self._defined.add(macro)
             self._open("{% endmacro %}", dot := self._fresh())
             self._blocks[-1].variables["$"] = dot
             self._emit(f"{{% macro {macro}({dot}) %}}")

@@ -26,7 +26,8 @@ ROOT = "chat"  # the variable that holds everything, in a translated Go template
 _GIVEN = dict.fromkeys(("messages", "tools", "custom_tools", "documents", "conversation", ROOT), Taint.RECORD)
 _GIVEN |= dict.fromkeys(("strftime_now", "date_string", "datetime", "now", "current_date"), Taint.TEXT)
 _SHAPE = {"role", "type", "think", "think_level", "is_think_set"}
-_RECORDS = {"messages", "tools", "tool_calls", "function", "parameters", "properties"}
+_RECORDS = {"messages", "tools", "tool_calls", "function", "parameters"}
+_KEYED = {"arguments", "properties"}  # their keys are a tool's own words
 _NEIGHBOURS = {"previtem", "nextitem"}
 _QUESTIONS = {"startswith", "endswith", "count", "isdigit", "isalpha", "isupper", "islower", "isascii"}
 _KEEP_RECORDS = {"list", "first", "last", "reverse", "default", "d", "sort", "unique", "batch", "slice"}
@@ -100,8 +101,10 @@ class Taints:
                 yield from zip((a.name for a in reversed(node.args)), reversed(node.defaults), strict=False)
             case nodes.CallBlock():
                 yield from ((argument.name, node.call) for argument in node.args)
-            case nodes.Call(node=nodes.Name(name="namespace")):
+            case nodes.Call(node=nodes.Name(name="namespace" | "dict")):
                 yield from ((f".{keyword.key}", keyword.value) for keyword in node.kwargs)
+            case nodes.Pair() if literal(node.key) in _SHAPE:
+                yield f".{literal(node.key)}", node.value
             case nodes.Call(node=nodes.Name(name=name)) if name in self._macros:
                 parameters = [argument.name for argument in self._macros[name].args]
                 yield from zip(parameters, node.args, strict=False)
@@ -153,6 +156,8 @@ class Taints:
                 return Taint.TEXT if self._within(*node.iter_child_nodes()) else Taint.NONE
             case nodes.Filter(node=nodes.Node() as subject):
                 return self._applied(node.name, subject, [*node.args, *node.kwargs])
+            case nodes.Filter():  # of a block, which may hold anything
+                return Taint.TEXT
             case nodes.CondExpr():
                 return self._within(*filter(None, (node.expr1, node.expr2)))
             case nodes.Not():
@@ -174,6 +179,8 @@ class Taints:
             return Taint.RECORD
         if name in _SHAPE or not found:
             return stored
+        if (literal(owner.arg) if isinstance(owner, nodes.Getitem) else getattr(owner, "attr", "")) in _KEYED:
+            return Taint.TEXT | Taint.CUT
         return stored | (Taint.RECORD if name in _RECORDS else found & ~Taint.RECORD | Taint.TEXT)
 
     def _item(self, node: nodes.Getitem) -> Taint:
