@@ -1,18 +1,24 @@
 """Nobody waits behind a copy or a runtime, and no two intakes count on the same room."""
 
 import json
+import os
 import socket
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from fixtures import tiny
 from modelintake.core import limits
+from modelintake.core.errors import Failure
 from modelintake.runtimes.loopback import Server
+from modelintake.service.drop.setback import Setback
 from modelintake.system import patience
 from modelintake.system.root import Root
 from modelintake.trial import memory
@@ -140,3 +146,29 @@ def test_trials_run_side_by_side_only_where_the_memory_is_enough_for_both(tmp_pa
                 assert not said
             with memory_for_trial(root, 500):  # too large for any company, but not for running alone
                 assert said == ["for another trial to end, because the memory is too small for both"]
+
+
+@pytest.mark.slow
+def test_a_trial_is_waited_for_only_while_it_shows_life(tmp_path, monkeypatch):
+    root = Root.at(tmp_path)
+    root.private.mkdir(parents=True)
+    monkeypatch.setattr(limits, "STALLED_SECONDS", 1.5)
+    holder = (
+        "import sys, time; from modelintake.system import pulse, root;"
+        "from modelintake.trial.sharing import memory_for_trial\n"
+        "with memory_for_trial(root.Root.at(sys.argv[1]), None):\n"
+        "    print(flush=True); input()\n"
+        "    for _ in range(30): pulse.beat(); time.sleep(0.1)"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", holder, tmp_path], **pipes) as other:
+        other.stdout.readline()
+        with pytest.raises(Failure, match="no sign of life") as caught, memory_for_trial(root, 1):
+            pass
+        reporter = SimpleNamespace(policy=None, root=root, store=SimpleNamespace(free_space=lambda: 0))
+        setback = Setback.of([caught.value.finding], 1, reporter, again=True)
+        assert not setback.is_over(reporter)
+        os.write(other.stdin.fileno(), b"\n")
+        with memory_for_trial(root, 1):
+            pass
+    assert other.returncode == 0 and setback.is_over(reporter)

@@ -227,6 +227,11 @@ _NOTES: _Table = {
         "This model took the place of an earlier version, which is kept.",
         "`modelintake rollback NAME` goes back.",
     ),
+    "outgrown": (
+        "Part of a dropped entry was installed before the rest came. The whole was not accepted, so that "
+        "part was taken out.",
+        "Deal with this intake's other findings.",
+    ),
     "repaired": ("The stored copy was damaged, and this delivery replaced it.", NOTHING),
     "waived": ("An admin approved the model in spite of a hold.", NOTHING),
     "approval-waiting": (
@@ -331,6 +336,10 @@ _FAILURES: _Table = {
     "no-space": (
         "The disk or the quarantine has no room.",
         "Free some room with `modelintake purge` or `modelintake remove`, then bring the model again.",
+    ),
+    "stalled": (
+        "Another command's trial holds the memory, and that command has been stopped.",
+        "Continue or end the stopped modelintake command (`jobs` or `ps` shows it), then try again.",
     ),
     "not-ready": (
         "The policy, the trust store or the ledger cannot be used, so no model can be judged.",

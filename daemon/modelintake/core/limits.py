@@ -117,5 +117,6 @@ ANSWER_CHARS = 4_000  # a model's answer that is recorded in a trial
 API_KEY_BYTES = 64 * KIB  # the file that holds a runtime's API key
 RUNTIME_REPLY_BYTES = 64 * MIB  # one reply from a runtime
 RUNTIME_SECONDS = 8  # a runtime's time to answer, or to take more of an upload, before the allowance for size
+STALLED_SECONDS = 10  # the wait for memory that another trial holds, once that shows no sign of life
 JOURNAL_HEADS = 100_000  # the latest ledger heads in the journal that `verify` compares
 HOOK_SECONDS = 30  # the `on_verdict` command's time

@@ -31,6 +31,14 @@ class Claims(NamedTuple):
         with self._in_turn():
             return self._sum()
 
+    def last_stirred(self) -> int:
+        """A stamp that changes for as long as some holder is at work."""
+        stamps = [0]
+        for path in self.folder.iterdir():
+            with suppress(FileNotFoundError):
+                stamps.append(path.stat().st_mtime_ns)
+        return sum(stamps)
+
     @contextmanager
     def claim(self, amount_given: Callable[[int], int]) -> Iterator[Callable[[int], None]]:
         """`amount_given` is told what others have claimed, and gives the amount to claim or raises.
@@ -45,6 +53,7 @@ class Claims(NamedTuple):
                 stack.enter_context(locks.attempt(path))
                 descriptor = stack.enter_context(path.open("wb", buffering=0)).fileno()
                 os.write(descriptor, amount.to_bytes(_BYTES))
+                stack.enter_context(locks.alive(path))
 
             def lower(left: int) -> None:
                 with suppress(OSError):

@@ -9,6 +9,7 @@ from modelintake.core.findings import Finding
 from modelintake.policy.schema import Policy
 from modelintake.service.reporter import Reporter
 from modelintake.store.blobs import QUARANTINE
+from modelintake.system.claims import Claims
 
 
 class Setback(NamedTuple):
@@ -18,6 +19,7 @@ class Setback(NamedTuple):
     quarantined: int = 0
     room_needed: float = float("inf")
     awaits_repair: bool = False  # of the trust store or the ledger
+    awaits_memory: bool = False  # that a stopped trial holds
 
     @classmethod
     def of(cls, findings: Iterable[Finding], size: int, reporter: Reporter, *, again: bool) -> "Setback":
@@ -25,6 +27,8 @@ class Setback(NamedTuple):
         codes = {item.code for item in findings}
         if "not-ready" in codes:  # the repair may have come already, which is worth one more try
             return cls(reporter.policy, awaits_repair=not (again and _is_ready(reporter)))
+        if "stalled" in codes:
+            return cls(reporter.policy, awaits_memory=True)
         if "no-space" not in codes:
             return cls(reporter.policy)
         free = reporter.store.free_space()
@@ -36,6 +40,7 @@ class Setback(NamedTuple):
         return (
             reporter.policy != self.policy
             or (self.awaits_repair and _is_ready(reporter))
+            or (self.awaits_memory and not Claims.on_memory(reporter.root).total())
             or reporter.store.free_space() >= self.room_needed
             or (self.quarantined > 0 and reporter.store.ledger.area_size(QUARANTINE) < self.quarantined)
         )
