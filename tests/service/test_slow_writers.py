@@ -74,6 +74,22 @@ def test_once_leaves_a_file_that_is_open_for_writing(box):
     assert box.one("run", "--once", expect=0)["name"] == "a"
 
 
+def test_once_keeps_the_originals_of_what_looks_half_copied(box, tmp_path):
+    """The writers cannot be seen, as on a share."""
+    data = tiny.gguf(tmp_path / "a.gguf").read_bytes()
+    cut = tiny.write(box.drop / "a.gguf", data[:-500])
+    model = tiny.safetensors(box.drop / "tiny", files={".vocab.txt.Ab12Cd": VOCABULARY[:5000]})
+    whole = tiny.gguf(box.drop / "b.gguf", seed=1)
+    assert "looks half copied" in box.run("run", "--once", expect=1).stderr
+    assert box.results("run", "--once", expect=0) == []
+    assert cut.exists() and (model / "config.json").exists() and not whole.exists()
+    tiny.write(cut, data)
+    tiny.write(model / ".vocab.txt.Ab12Cd", VOCABULARY).rename(model / "vocab.txt")
+    box.run("run", "--once", expect=0)
+    assert "vocab.txt" in installed(box.one("show", "tiny")) and not any(box.drop.iterdir())
+    assert len(box.results("list")) == 3 and box.json("status")["waiting"] == []
+
+
 @pytest.mark.parametrize("hole", [True, False])
 def test_a_writer_that_sets_the_length_first_and_cannot_be_seen(box, tmp_path, hole):
     """Zeros that were really written cannot be told from weights, so that copy is judged, and then closed."""

@@ -57,7 +57,7 @@ class DropEntry:
             raise
         self.is_open, self.waiting = judging.is_open, judging.waiting or _who_writes(own)
         if turn.room == math.inf:
-            self._clear(view, reporter, judging, calm=turn.calm)
+            self._clear(view, reporter, judging, turn)
         return judging.results
 
     def _phases(self, names: list[str], reporter: Reporter, turn: Turn) -> dict[str, Phase]:
@@ -75,7 +75,7 @@ class DropEntry:
         """Whether a folder that we could not empty has been opened to us since."""
         return not all(map(self._place.is_shut_in, self._stuck))
 
-    def _clear(self, view: DropView, reporter: Reporter, judging: Judging, *, calm: bool) -> None:
+    def _clear(self, view: DropView, reporter: Reporter, judging: Judging, turn: Turn) -> None:
         receipts = {
             path: receipt
             for path, mark in view.marks.items()
@@ -84,7 +84,9 @@ class DropEntry:
         phases: dict[str, set[Phase]] = {}
         for path, receipt in receipts.items():
             phases.setdefault(receipt.model, set()).add(view.phases[top(path)])
-        wanted = judging.needed | self._wanted_loose(view, set(map(top, receipts)), calm=calm)
+            if receipt.looks_unfinished:  # it has all of `patience`, however impatient this turn is
+                phases[receipt.model].add(self._place.entries[top(path)].phase(reporter.policy.drop))
+        wanted = judging.needed | self._wanted_loose(view, set(map(top, receipts)), calm=turn.calm)
         for path in wanted & receipts.keys():
             if not kinship.is_for_all(path):  # the rest of its model stays with it
                 phases[receipts[path].model].add(Phase.CHANGING)
@@ -101,6 +103,8 @@ class DropEntry:
         if staying and judging.results:
             patience = text.duration(reporter.policy.drop.patience)
             message = f"The files stay in {view.where} until nothing has changed for {patience}"
+            if not turn.patient:
+                message = f"Files stay in {view.where}, because it looks half copied or is still in use"
             reporter.log.info(message, kind="originals")
         if not self._remove(view, reporter, due):
             self._looked_at, self.is_open = None, True

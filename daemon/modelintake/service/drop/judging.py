@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from modelintake import judge
 from modelintake.core import filenames, limits, text
+from modelintake.core.codes import Trait
 from modelintake.core.findings import Finding, Verdict, finding
 from modelintake.core.model import Role, Source
 from modelintake.core.results import Result
@@ -32,7 +33,7 @@ _QUICK_BYTES = 64 * limits.MIB  # larger models are taken last, so that the othe
 
 
 class Turn(NamedTuple):
-    patient: bool = True  # False takes whatever is still as it is
+    patient: bool = True  # False takes whatever is still as it is, and clears it unless it looks half copied
     calm: bool = True  # no other delivery may need the checksums and signatures in this one
     room: float = math.inf  # in the middle of a long copy: the most bytes that a model may have to go first
 
@@ -64,6 +65,7 @@ class Judging:
     def __init__(self, view: DropView, pending: Pending, reporter: Reporter, turn: Turn) -> None:
         self._view, self._pending, self._reporter, self._turn = view, pending, reporter, turn
         self._undecided = False  # some model has no verdict
+        self._doubted: set[Candidate] = set()  # they looked half copied before they were read
         self._news = view.news()
         self.results: list[Result] = []
         self.needed: set[str] = set()  # the paths of the models that have no verdict
@@ -169,6 +171,8 @@ class Judging:
         if _is_stray(candidate) and sum(phase is Phase.CHANGING for phase in view.phases.values()) > 1:
             return False  # it may be the first of a heap, which is left alone
         why = pending.unfinished.get(marks) or signs.unfinished(tree, candidate, temporary)
+        if why:
+            self._doubted.add(candidate)
         if machine.waits_for_more(phases, looks_unfinished=bool(why)):
             self.waiting = self.waiting or why
             return False
@@ -218,8 +222,10 @@ class Judging:
         view, candidate = self._view, taken.candidate
         model, home = key(candidate.origin), f"{candidate.folder.path}/"
         parts = [(part, needs) for part, needs in clearing.removable(tree, taken) if view.is_as_scanned(part)]
+        findings = (item for result in taken.results for item in result.findings)
+        doubted = candidate in self._doubted or any(item.has(Trait.UNFINISHED) for item in findings)
         for part, needs in parts:
-            view.record(part.path).receipts[mark(part)] = DropReceipt(model, needs, taken.whole)
+            view.record(part.path).receipts[mark(part)] = DropReceipt(model, needs, taken.whole, doubted)
         for name in {top(part.path) for part, _ in parts}:
             for part in view.contents[name]:
                 if part.entry.kind == "folder" and ".git" not in part.path.split("/"):

@@ -79,6 +79,7 @@ class DropReceipt(Struct, frozen=True, array_like=True):
     model: str  # stands for the model whose files go together
     needs: tuple[str, ...]  # the SHA-256 of what the box must still have, to give the file back
     whole: bool  # a signature shows that all of the model has come, and every byte of it
+    looks_unfinished: bool = False  # it was judged as it was, though it looked half copied
 
 
 def may_go(receipt: DropReceipt, phases: Collection[Phase], *, is_wanted: bool) -> bool:
