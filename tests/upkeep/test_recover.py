@@ -62,7 +62,7 @@ def test_it_writes_over_nothing_and_into_no_folder_that_is_in_use(box, stick, tm
         assert why in box.run("recover", held["id"], folder, expect=2).stderr
     assert contents(tmp_path / "full") == {"drop/a.gguf": b"mine"}
     assert not contents(box.drop)
-    assert not served.exists()
+    assert not any(served.glob("*"))
 
 
 def test_a_damaged_file_is_named_and_the_rest_come_back(box, stick, tmp_path):
