@@ -168,9 +168,8 @@ class Intake:
                         model = model._replace(facts=replace(model.facts, earlier=earlier))
                     result = self.conclude(model, work, Action("intake", delivery.number, since))
                     kept = self.store.ledger.kept(result.id or 0)
-                    safe |= {
-                        f.origin: f.sha256 for f in model.facts.staged.files if f.sha256 and f.sha256 in kept
-                    }
+                    files = model.facts.staged.with_records
+                    safe |= {f.origin: f.sha256 for f in files if f.sha256 and f.sha256 in kept}
                     whole = not results and _is_whole(model.facts, result)
                     results.append(result)
                     copies.append(model.copy)
@@ -241,6 +240,7 @@ class Intake:
         with suppress(Exception):
             if result.verdict is Verdict.ACCEPTED:
                 self.progress("Registering", result.name, 0, 0)
+            if result.verdict is Verdict.ACCEPTED or decision.outgrown:
                 self.register(result.name)
         with suppress(OSError, Failure):
             result = ledger.view(ledger.record(record.id) or record)

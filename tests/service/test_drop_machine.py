@@ -1,5 +1,6 @@
 """Writers play against a drop folder under a fake clock. The files, the intakes and `recover` are real."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -24,6 +25,7 @@ from modelintake.system.files import remove_tree
 from modelintake.system.root import Root
 from modelintake.upkeep import recovery
 from tests.delivery import sticks
+from tests.fleet.test_layouts import RAW, build
 from tests.histories.driver import children_in_process
 from tests.support import Box
 
@@ -41,6 +43,11 @@ class Clocked:
 
     def restart(self):
         self.folder = DropFolder(self.root.drop, Memory(self.root.private / "dropped.json"))
+
+    def follow(self, **keys):
+        policy = json.loads(self.root.policy.read_text()) | keys
+        self.root.policy.write_text(json.dumps(policy))
+        self.reporter.box.load_policy()
 
     def poll(self):
         self.folder.scan(self.reporter, self.now)
@@ -246,13 +253,82 @@ def test_a_stream_of_photographs_is_left_alone_and_holds_back_no_model(clocked):
 
 @pytest.mark.parametrize("layout", [sticks.local_dir, sticks.hub_cache, sticks.ollama_store])
 @pytest.mark.parametrize("place", ["", "tiny"])
-def test_a_downloads_own_records_go_with_its_model(clocked, layout, place):
+def test_a_downloads_own_records_go_with_its_model_and_come_back(clocked, layout, place):
     daemon = clocked()
     layout(daemon.root.drop / place)
+    dropped = files(daemon.root.drop)
     daemon.wait(SETTLE)
     assert len(daemon.installed()) == 1 and files(daemon.root.drop)
     daemon.wait(PATIENCE)
     assert not any(daemon.root.drop.iterdir())
+    assert {data for _, data in dropped} - {b""} <= {data for _, data in daemon.recovered()}
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_an_oci_layout_comes_back_with_its_index_manifest_and_config(clocked, tmp_path, is_packed):
+    daemon, layout = clocked(), tmp_path / "oci"
+    build(layout, [(RAW, data, name) for name, data in files(tiny.safetensors(tmp_path / "plain"))])
+    if is_packed:
+        shutil.make_archive(daemon.root.drop / "oci", "tar", layout)
+    else:
+        shutil.copytree(layout, daemon.root.drop / "oci")
+    daemon.wait(PATIENCE)
+    assert len(daemon.installed()) == 1 and not any(daemon.root.drop.iterdir())
+    assert {data for _, data in files(layout)} <= {data for _, data in daemon.recovered()}
+
+
+@pytest.mark.parametrize("layout", [sticks.local_dir, sticks.ollama_store])
+def test_the_records_in_an_archive_outlast_an_approval(clocked, tmp_path, layout):
+    daemon = clocked()
+    daemon.follow(require="signed")
+    layout(tmp_path / "tiny")
+    shutil.make_archive(daemon.root.drop / "tiny", "tar", tmp_path / "tiny")
+    daemon.wait(PATIENCE)
+    assert not any(daemon.root.drop.iterdir())
+    daemon.reporter.box.approve(1, "read", ())
+    dropped = {(f"tiny.tar/{name}", data) for name, data in files(tmp_path / "tiny") if data}
+    assert len(daemon.installed()) == 1 and dropped <= daemon.recovered()
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "verdict"),
+    [
+        ("SHA256SUMS", f"{'ab' * 32}  model.safetensors\n", "quarantined"),
+        ("processor_config.json", '{"auto_map": {"AutoProcessor": "own.Processor"}}', "quarantined"),
+        ("vocab.txt", "a\nb\n", "held"),
+    ],
+)
+def test_a_half_is_not_served_once_the_whole_is_held_or_refused(clocked, name, text, verdict):
+    daemon = clocked()
+    model, box = tiny.safetensors(daemon.root.drop / "tiny"), daemon.reporter.box
+    daemon.follow(runtimes=[{"kind": "hub-cache"}])
+    daemon.wait(SETTLE)
+    half = daemon.installed()
+    assert list(half) == ["tiny"] and box.store.ledger.registrations()
+    daemon.follow(runtimes=[{"kind": "hub-cache"}], require="signed" if verdict == "held" else "none")
+    tiny.write(model / name, text)
+    daemon.wait(PATIENCE)
+    whole = box.store.ledger.record(2).result
+    assert whole.verdict.value == verdict and "outgrown" in {item.code for item in whole.findings}
+    assert not daemon.installed() and not box.store.ledger.registrations()
+    if verdict == "held":
+        box.approve(2, "read", ())
+        assert name in daemon.installed()["tiny"]
+    else:
+        box.rollback("tiny", None)
+        assert daemon.installed() == half
+
+
+def test_a_half_goes_when_its_weights_are_swapped_but_not_when_they_are_tidied_away(clocked):
+    daemon = clocked()
+    model = tiny.safetensors(daemon.root.drop / "tiny")
+    daemon.wait(SETTLE)
+    (model / "model.safetensors").unlink()
+    daemon.wait(SETTLE)
+    assert list(daemon.installed()) == ["tiny"]
+    broken.pickle(model / "pytorch_model.bin")
+    daemon.wait(SETTLE)
+    assert not daemon.installed()
 
 
 def test_a_file_dropped_beside_originals_that_stay_gets_its_own_verdict(clocked):

@@ -94,6 +94,11 @@ class Staged(Struct, frozen=True):
     former: tuple[FormerModel, ...] = ()
     weightless: Weightless | None = None
     private: bool = False  # see `private_names`
+    records: tuple[StagedFile, ...] = ()  # a downloader's own files, copied only so that `recover` has them
+
+    @property
+    def with_records(self) -> tuple[StagedFile, ...]:
+        return (*self.files, *self.records)
 
 
 class ValueScan(Struct, frozen=True):

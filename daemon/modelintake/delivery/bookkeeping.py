@@ -1,5 +1,6 @@
-"""The only dropped files that may be deleted without being kept: what a system or a downloader wrote for
-its own use. Anyone can give a file such a name, so its first bytes must agree.
+"""What an operating system or a downloader wrote for its own use. Only the first may be deleted unkept.
+
+Anyone can give a file such a name, so its first bytes must agree.
 """
 
 import re
@@ -12,7 +13,7 @@ from modelintake.system.files import decode
 _HEAD_BYTES = 512
 _JSON = rb"\s*\{"
 # By the end of the path, what such a file starts with.
-_KINDS = {
+_OF_SYSTEMS = {
     r"\._[^/]*": rb"\x00\x05\x16\x07",  # AppleDouble
     r"\.DS_Store": rb"\x00\x00\x00\x01Bud1",
     r"\.fseventsd/fseventsd-uuid": rb"[0-9A-F-]{36}\s*$",
@@ -22,6 +23,8 @@ _KINDS = {
     r"[^/]*[:\uf03a]Zone\.Identifier": rb"\[ZoneTransfer\]",
     r"System Volume Information/IndexerVolumeGuid": rb"\{\x00",
     r"System Volume Information/WPSettings\.dat": rb"\x0c\x00\x00\x00",
+}
+_OF_DOWNLOADERS = {
     r"\.cache/huggingface/\.gitignore": rb"\*\s*$",
     r"\.cache/huggingface/CACHEDIR\.TAG": rb"Signature: 8a477f59",
     r"\.cache/huggingface/download/.+\.metadata": rb"[0-9a-f]{40}\s",
@@ -32,16 +35,21 @@ _KINDS = {
     r"oci-layout": rb'\s*\{\s*"imageLayoutVersion"',
     r"(?:index|manifest)\.json": rb'\s*\{\s*"schemaVersion"',  # an OCI layout's
 }
-_PATTERNS = [
-    (re.compile(rf"(?:^|/){path}$", re.IGNORECASE), re.compile(start)) for path, start in _KINDS.items()
-]
 
 
 def is_bookkeeping(tree: Tree, part: Part) -> bool:
     """Whether no byte of anybody's is lost with it. A link or an empty file holds none."""
     if part.entry.kind != "file" or not part.entry.size:
         return part.entry.kind in ("file", "link")
-    starts = [start for path, start in _PATTERNS if path.search(part.path)]
+    return _is_one_of(_OF_SYSTEMS, tree, part)
+
+
+def is_download_record(tree: Tree, part: Part) -> bool:
+    return part.entry.kind == "file" and _is_one_of(_OF_DOWNLOADERS, tree, part)
+
+
+def _is_one_of(kinds: dict[str, bytes], tree: Tree, part: Part) -> bool:
+    starts = [start for path, start in kinds.items() if re.search(rf"(?i)(?:^|/){path}$", part.path)]
     if not starts or part.entry.size > limits.BOOKKEEPING_BYTES:
         return False
     try:
@@ -49,4 +57,4 @@ def is_bookkeeping(tree: Tree, part: Part) -> bool:
             head = file.read(_HEAD_BYTES)
     except OSError:
         return False
-    return any(start.match(form) for start in starts for form in (head, decode(head).encode()))
+    return any(re.match(start, form) for start in starts for form in (head, decode(head).encode()))

@@ -57,7 +57,8 @@ def decide(
     if facts.digest is None:
         if verdict_of(findings) in (Verdict.ACCEPTED, Verdict.HELD):
             findings.append(finding("unsupported-format", "there are no safetensors or GGUF weights"))
-        return Decision(_result(facts, facts.name, evidence, findings, trial, ()))
+        result = _result(facts, facts.name, evidence, [*findings, *map(_taken_out, outgrown)], trial, ())
+        return Decision(result, outgrown=tuple(one.name for one in outgrown))
 
     # 2. What the policy asks of the model, its evidence and its name.
     serials = vouching.serials(facts, policy, trust)
@@ -119,6 +120,7 @@ def decide(
     for part in outgrown if accepted and is_new else ():
         message = f"it takes the place of {part.digest[:12]}, which was installed before all of it had come"
         findings.append(finding("replaced", message, fix="Nothing to do."))
+    findings += () if accepted else map(_taken_out, outgrown)
     better = not is_new and not holds and _is_better_record(facts, evidence, release, trust, history)
     by_admin = is_new and (facts.source.kind == "import" or waiver is not None)
     adds_files = not history.installed_as or by_admin or (key is not None and (is_new or better))
@@ -143,8 +145,13 @@ def decide(
         serials=tuple(serials),
         adds_files=adds_files,
         displaced=tuple(displaced),
-        outgrown=tuple(one.name for one in outgrown) if accepted else (),
+        outgrown=tuple(one.name for one in outgrown),
     )
+
+
+def _taken_out(part: Outgrown) -> Finding:
+    message = f"{part.name} ({part.digest[:12]}) was an earlier part of this, and is no longer installed"
+    return finding("outgrown", message)
 
 
 def _without(history: History, outgrown: Sequence[Outgrown], name: str) -> History:

@@ -11,7 +11,9 @@ from modelintake.core.errors import Failure
 from modelintake.core.findings import finding, tidy
 from modelintake.core.model import Change, Piece, Role, Staged, StagedFile, ValueScan
 from modelintake.core.results import Progress
+from modelintake.delivery.bookkeeping import is_download_record
 from modelintake.delivery.candidate import Candidate, Member
+from modelintake.delivery.listing import File
 from modelintake.source.tree import Tree
 from modelintake.staging.copying import Copied, CopyJob, copy_all, writing
 from modelintake.system.files import sync_folder
@@ -45,7 +47,8 @@ def copy_candidate(
     members = sorted(candidate.members.values(), key=lambda member: member.path)
     findings = list(candidate.findings)
     jobs: dict[tuple[str, ...], CopyJob] = {}
-    for member in members:
+    records = _download_records(tree, candidate) if options.keep_all else []
+    for member in (*members, *records):
         if member.role is not Role.ASIDE or options.keep_all or member.file.size <= limits.ASIDE_COPY_BYTES:
             key = _key(member)
             scan = member.role is Role.CONTENT and member.file.kind in kinds.WEIGHTS
@@ -93,8 +96,22 @@ def copy_candidate(
         former=former,
         weightless=candidate.weightless,
         private=candidate.private,
+        records=tuple(
+            _record(member, target, copied[target], None)
+            for member in records
+            if (target := targets.get(_key(member)))
+        ),
     )
     return Copy(staged, scans, folder)
+
+
+def _download_records(tree: Tree, candidate: Candidate) -> list[Member]:
+    """Also those that are members as evidence, because evidence that goes unused is not kept."""
+    return [
+        Member(filenames.unicode(part.path), File(part.entry.name, part.path, (part,)), Role.EVIDENCE)
+        for part in dict.fromkeys(candidate.spent)
+        if is_download_record(tree, part)
+    ]
 
 
 def room(folder: Path, options: CopyOptions) -> int:

@@ -51,7 +51,7 @@ def stage_layers(
         copy = copy_candidate(inner, model, folder / str(number), options, inner.files)
         files = tuple(_placed(file, candidate.origin) for file in copy.staged.files)
         origin = posixpath.normpath(f"{candidate.origin}/{copy.staged.origin}")
-        yield copy._replace(staged=replace(copy.staged, origin=origin, files=files))
+        yield copy._replace(staged=replace(copy.staged, origin=origin, files=files, records=()))
 
 
 def _placed(file: StagedFile, origin: str) -> StagedFile:

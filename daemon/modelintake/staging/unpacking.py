@@ -99,6 +99,7 @@ def _placed(copy: Copy, outer: Copy, archive: StagedFile) -> Copy:
         copy.staged,
         origin=below(copy.staged.origin),
         files=tuple(files.values()),
+        records=tuple(replace(file, origin=below(file.origin)) for file in copy.staged.records),
         archive=Archive(archive.origin, str(archive.sha256)),
     )
     return copy._replace(staged=staged)

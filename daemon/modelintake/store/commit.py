@@ -67,7 +67,7 @@ def commit(
     db = store.ledger.db
     placed = place(store, facts, decision, policy, why.intake)
     _shelve(store, facts, folder, placed)
-    sizes = {file.sha256: file.size for file in facts.staged.files}
+    sizes = {file.sha256: file.size for file in facts.staged.with_records}
     with store.change():
         number = why.intake or _new_intake(store, why.delivery)
         for area, sha256 in placed.areas:
@@ -95,7 +95,7 @@ def _shelve(store: Store, facts: Facts, folder: Path, placed: Placement) -> None
     """A tree that is in use and gets other documents is left to the sweep, after the transaction."""
     trees = {model.tree for model in (*placed.builds, placed.model) if model}
     store.add_strays([*placed.areas, *((MODELS, tree) for tree in trees)])
-    staged = {file.sha256: folder / file.blob for file in facts.staged.files if file.blob}
+    staged = {file.sha256: folder / file.blob for file in facts.staged.with_records if file.blob}
     for area in (QUARANTINE, BLOBS):
         store.blobs.put(area, {sha256: staged[sha256] for place, sha256 in placed.areas if place == area})
     for model in placed.builds:
@@ -156,13 +156,15 @@ def _bind(store: Store, facts: Facts, decision: Decision, number: int, why: Acti
 
 def _close_earlier_parts(store: Store, facts: Facts, decision: Decision, number: int) -> None:
     """What was judged of a dropped entry before it grew can no longer be approved, or stay under its name."""
-    ledger = store.ledger
+    ledger, is_accepted = store.ledger, decision.result.verdict is Verdict.ACCEPTED
     for earlier in filter(None, map(ledger.record, facts.earlier)):
         if earlier.waiting:
             ownership.supersede(store, earlier, number, "more of it came, and it was judged again")
     for binding in filter(None, map(ledger.binding, decision.outgrown)):
         if binding.current != number:
-            ownership.set_binding(store, binding.name, None, binding.previous)
+            # Until the whole is accepted, the part is kept for `rollback`, unless an older version is.
+            previous = binding.previous or (None if is_accepted else binding.current)
+            ownership.set_binding(store, binding.name, None, previous)
             store.note("superseded", intake=binding.current, detail={"by": number, "name": binding.name})
 
 

@@ -31,7 +31,7 @@ def place(store: Store, facts: Facts, decision: Decision, policy: Policy, intake
     """`intake` is the record that is being decided again, if any. Nothing is changed here."""
     result = decision.result
     if result.verdict is not Verdict.ACCEPTED:
-        areas = {(QUARANTINE, file.sha256) for file in facts.staged.files if file.blob and file.sha256}
+        areas = {(QUARANTINE, f.sha256) for f in facts.staged.with_records if f.blob and f.sha256}
         if full := _overflow(store, facts, areas, policy):
             why = text.some(dict.fromkeys(f.code for f in result.findings if f.effect is not Effect.NOTE))
             raise Failure(
@@ -102,7 +102,7 @@ def _areas(
     needed = _new_evidence(store, facts, decision)
     quarantined = ledger.kept(intake) if intake else {}
     areas = set()
-    for file in facts.staged.files:
+    for file in facts.staged.with_records:
         if not (file.blob and file.sha256):
             continue
         is_evidence = file.role is Role.EVIDENCE
@@ -131,7 +131,7 @@ def _new_evidence(store: Store, facts: Facts, decision: Decision) -> set[str]:
 
 def _overflow(store: Store, facts: Facts, areas: set[tuple[str, str]], policy: Policy) -> Finding | None:
     """Why the quarantine cannot take what is new to it."""
-    sizes = {file.sha256: file.size for file in facts.staged.files}
+    sizes = {file.sha256: file.size for file in facts.staged.with_records}
     needed = sum(
         sizes[sha] for area, sha in areas if area == QUARANTINE and not store.ledger.is_kept(area, sha)
     )

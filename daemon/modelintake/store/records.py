@@ -144,6 +144,7 @@ class StoredStaged(Struct):
     former: tuple[StoredFormerModel, ...] = ()
     weightless: str | None = None
     private: bool = False
+    records: tuple[StoredStagedFile, ...] = ()
 
 
 class StoredTemplate(Struct):

@@ -75,7 +75,7 @@ def plan(store: Store, which: str) -> Plan:
         record = lookup.find(ledger, which)
         staged, own = ledger.staged(record.id), ledger.kept(record.id)
         kept, not_kept, taken = [], [], dict[str, str]()
-        for file in staged.files if staged else ():
+        for file in staged.with_records if staged else ():
             sha256 = file.sha256 or ""
             # A held copy is let go once the same model is installed by another intake.
             if not (area := own.get(sha256) or (BLOBS if ledger.is_kept(BLOBS, sha256) else None)):

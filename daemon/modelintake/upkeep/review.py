@@ -138,7 +138,8 @@ def kept_copy(intake: Intake, why: Action, work: Path) -> judge.Examined:
             file if file.sha256 in kept else replace(file, blob=None, role=Role.ASIDE)
             for file in facts.staged.files
         )
-        for file in files:
+        records = tuple(file for file in facts.staged.records if file.sha256 in kept)
+        for file in (*files, *records):
             if file.blob and file.sha256 and not (folder / file.blob).exists():
                 try:
                     os.link(store.blobs.path(kept[file.sha256], file.sha256), folder / file.blob)
@@ -155,7 +156,8 @@ def kept_copy(intake: Intake, why: Action, work: Path) -> judge.Examined:
     for file in read:
         if sha256_of(folder / str(file.blob), advance) != file.sha256:
             raise _damaged(file)
-    return judge.Examined.at(replace(facts, staged=replace(facts.staged, files=files)), folder)
+    staged = replace(facts.staged, files=files, records=records)
+    return judge.Examined.at(replace(facts, staged=staged), folder)
 
 
 def _damaged(file: StagedFile) -> Failure:

@@ -25,7 +25,11 @@ def removable(tree: Tree, taken: Taken) -> Iterator[tuple[Part, tuple[str, ...]]
             yield from ((part, tuple(safe.values())) for part in member.file.parts)
     files = [file for copy in taken.copies for file in copy.staged.files if file.origin in safe]
     largest = (safe[max(files, key=lambda file: file.size).origin],) if files else ()
-    yield from ((part, largest) for part in candidate.spent if is_bookkeeping(tree, part))
+    for part in candidate.spent:
+        if sha256 := safe.get(filenames.unicode(part.path)):
+            yield part, (sha256,)
+        elif is_bookkeeping(tree, part):
+            yield part, largest
     # A Hub cache whose links became files has everything twice. A blob goes with the file that matches it.
     if not any(item.code == "checksum-mismatch" for result in taken.results for item in result.findings):
         claimed = {file.claimed: file for file in files}
