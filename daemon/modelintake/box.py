@@ -27,12 +27,12 @@ from modelintake.system.root import Root
 
 if TYPE_CHECKING:  # each command imports only what it uses
     from modelintake.core.comparison import Side
+    from modelintake.core.findings import Verdict
     from modelintake.core.portrait import Review, Tryout
-    from modelintake.core.results import Misfit, Version
+    from modelintake.core.results import Misfit, Overview, Version
     from modelintake.intake import Intake
     from modelintake.publishing.publish import Publication
     from modelintake.upkeep.lookup import Details
-    from modelintake.upkeep.overview import Overview
     from modelintake.upkeep.recovery import Recovery
     from modelintake.upkeep.trust_changes import TrustChanges
     from modelintake.upkeep.verify import Verification
@@ -175,11 +175,15 @@ class Box:
         become_service_user(self.root)
         return overview(self.root)
 
-    def results(self, *, everything: bool) -> list[Result]:
-        """The installed models, or every intake."""
+    def results(self, *, everything: bool, verdict: "Verdict | None" = None) -> list[Result]:
         from modelintake.upkeep.lookup import results
 
-        return results(self._caught_up(), everything=everything)
+        return results(self._caught_up(), everything=everything, verdict=verdict)
+
+    def number_of(self, which: str) -> int:
+        from modelintake.upkeep.lookup import number_of
+
+        return number_of(self.store.ledger, which)
 
     def versions(self) -> "list[Version]":
         """Each model that was ever installed, under each name that it had."""

@@ -102,9 +102,12 @@ def cli(context: click.Context, root: str | None) -> None:
     if root == "":  # an unset shell variable must not mean the real box
         raise click.BadParameter("it is empty.", param_hint="--root")
     from modelintake.cli.ending import unwinding_on_signals
+    from modelintake.cli.screen import speak_of
 
     context.with_resource(unwinding_on_signals())
     context.obj = Root.at(root)
+    source = context.get_parameter_source("root")
+    speak_of(context.obj, from_environment=source is click.core.ParameterSource.ENVIRONMENT)
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 import click
 
-from modelintake.cli.common import finish, json_option, reason_option
+from modelintake.cli.common import finish, json_option, printable_argument, reason_option
 from modelintake.cli.opening import open_box
 from modelintake.policy import values
 from modelintake.system.root import Root
@@ -14,7 +14,7 @@ def _sha256(text: str) -> str:
 
 
 @click.command()
-@click.argument("number", metavar="ID", type=int)
+@click.argument("which", metavar="ID|NAME", callback=printable_argument)
 @reason_option(required=True)
 @click.option(
     "--sha256",
@@ -26,12 +26,12 @@ def _sha256(text: str) -> str:
 )
 @json_option
 @click.pass_obj
-def command(root: Root, number: int, reason: str, hashes: tuple[str, ...], as_json: bool) -> None:
+def command(root: Root, which: str, reason: str, hashes: tuple[str, ...], as_json: bool) -> None:
     """Waive the holds that `review ID` lists, for this very model alone.
 
     The model is then tried and installed. A quarantined model cannot be approved. Where the policy needs
     several people, the model stays held until the last of them has approved it.
     """
     with open_box(root) as box:
-        result = box.approve(number, reason, hashes)
+        result = box.approve(box.number_of(which), reason, hashes)
     finish([result], as_json)

@@ -1,8 +1,8 @@
 import click
 
 from modelintake.cli.common import emit, json_option, printable_argument
-from modelintake.cli.display import say
 from modelintake.cli.opening import open_box
+from modelintake.cli.screen import quote
 from modelintake.system.root import Root
 
 
@@ -20,4 +20,4 @@ def command(root: Root, name: str, prompt: str, as_json: bool) -> None:
         emit(name=name, prompt=prompt, answer=answer)
         return
     for line in answer.split("\n"):
-        say(line)
+        quote(line)

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from modelintake.audit import export
 from modelintake.cli.common import emit, heads_option, json_option
-from modelintake.cli.display import say
+from modelintake.cli.screen import say
 from modelintake.core import text
 from modelintake.core.errors import UsageError
 from modelintake.system.root import Root

@@ -6,9 +6,9 @@ import click
 
 from modelintake.cli.common import json_option
 from modelintake.cli.deliveries import find_models, name_option, path_argument, report, source_at, warm_up
-from modelintake.cli.display import say
 from modelintake.cli.ending import telling
 from modelintake.cli.progress import progress_bar
+from modelintake.cli.screen import say
 from modelintake.core.errors import UsageError
 from modelintake.core.results import Result
 from modelintake.forecast import Forecast

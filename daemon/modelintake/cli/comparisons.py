@@ -1,43 +1,27 @@
 """A comparison for people: the answer first, then each part, then what it cannot see."""
 
-import textwrap
 from collections.abc import Sequence
 from typing import get_args
 
-import click
-
-from modelintake.cli.display import say
+from modelintake.cli.screen import keep_whole, say, width
 from modelintake.core import text
 from modelintake.core.comparison import Aspect, Comparison, Difference
 
 _LISTED = 20  # of one part
 
 
-def paragraph(words: str, indent: str = "", hang: str = "  ") -> None:
-    lines = textwrap.wrap(
-        text.printable(words),
-        80,
-        initial_indent=indent,
-        subsequent_indent=indent + hang,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    for line in lines:
-        say(line)
-
-
 def print_comparison(found: Comparison) -> None:
     parts = [part for part in get_args(Aspect) if any(item.part == part for item in found.differences)]
     if parts:
-        click.secho(f"They differ: {', '.join(parts)}.", fg="red", bold=True)
+        say(f"They differ: {', '.join(parts)}.", fg="red", bold=True)
     elif found.unchecked:
-        click.secho("Cannot tell. No difference was found, but not all was compared.", fg="yellow", bold=True)
+        say("Cannot tell. No difference was found, but not all was compared.", fg="yellow", bold=True)
     else:
-        click.secho("No difference was found.", fg="green", bold=True)
+        say("No difference was found.", fg="green", bold=True)
     say(f"  A: {found.a}")
     say(f"  B: {found.b}")
     say()
-    paragraph(f"Weights: {found.weights}. {found.summary}")
+    say(f"Weights: {found.weights}. {found.summary}")
     for part in parts:
         if part != "weights":
             say(part.capitalize())
@@ -49,13 +33,21 @@ def print_comparison(found: Comparison) -> None:
         if lines:
             say(title)
         for line in lines:
-            paragraph(line, "  ")
+            say(f"  {line}")
 
 
 def print_differences(items: Sequence[Difference], most: int = _LISTED) -> None:
-    for item in items[:most]:
-        paragraph(f"{item.where}: {item.message}", "  ")
-        if any(text.printable(piece) not in item.message for piece in item.added):
-            say("    `modelintake diff --json` gives all of the text.")
-    if len(items) > most:
-        say(f"  and {len(items) - most:,} more, which `modelintake diff --json` lists")
+    """On a terminal, the places that differ in the same way share a line."""
+    groups: dict[object, list[Difference]] = {}
+    for item in items:
+        groups.setdefault(item.message if width() and not item.added else id(item), []).append(item)
+    shown = list(groups.values())[:most]
+    for group in shown:
+        first = group[0]
+        keep_whole(*(item.where for item in group if item.part == "files"))
+        where = text.some(item.where for item in group) if group[1:] else first.where
+        say(f"  {where}: {first.message}", ours=False)
+        if any(text.printable(piece) not in first.message for piece in first.added):
+            say("    `modelintake diff A B --json` gives all of the text.")
+    if more := len(items) - sum(map(len, shown)):
+        say(f"  and {more:,} more, which `modelintake diff A B --json` lists")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from modelintake.cli.common import finish, model_name
-from modelintake.cli.display import print_findings
+from modelintake.cli.findings import print_findings
 from modelintake.core import text
 from modelintake.core.errors import UsageError
 from modelintake.core.findings import Finding

@@ -9,8 +9,8 @@ import msgspec
 
 from modelintake.cli.common import emit, json_option
 from modelintake.cli.comparisons import print_comparison
-from modelintake.cli.display import say
 from modelintake.cli.progress import progress_bar
+from modelintake.cli.screen import say
 from modelintake.compare.confined import compare
 from modelintake.compare.paths import side_at
 from modelintake.core import text

@@ -1,12 +1,11 @@
-"""Results and tables for people. Every cell is escaped here, whatever it went through before."""
+"""Results for people."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-import click
-
+from modelintake.cli.findings import print_findings
+from modelintake.cli.screen import keep_whole, say
 from modelintake.core import text, wording
-from modelintake.core.codes import NOTHING, Effect
-from modelintake.core.findings import Finding, Verdict
+from modelintake.core.findings import Verdict
 from modelintake.core.results import REGISTRY, Lingering, Misfit, Result, Trial
 from modelintake.core.wording import headline
 
@@ -18,26 +17,19 @@ _COLOURS = {
 }
 
 
-def say(line: str = "", *, err: bool = False) -> None:
-    click.echo(text.printable(line), err=err)
-
-
-def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), indent: str = "") -> None:
-    cells = [[text.printable("-" if cell in (None, "") else str(cell)) for cell in row] for row in rows]
-    lines = [list(header), *cells] if header else cells
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for number, line in enumerate(lines):
-        joined = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True))
-        click.secho(indent + joined.rstrip(), bold=True if header and number == 0 else None)
-
-
 def print_headline(result: Result) -> None:
-    click.secho(text.printable(headline(result)), fg=_COLOURS[result.verdict], bold=True)
+    keep_whole(*(file.path for file in result.files), result.source.location if result.source else "")
+    say(headline(result), fg=_COLOURS[result.verdict], bold=True)
+
+
+def every_note(result: Result) -> str:
+    """Where the notes that need nothing are said in full."""
+    return f"`modelintake show {result.id} --full`" if result.id else "`--json`"
 
 
 def print_verdict(result: Result) -> None:
     print_headline(result)
-    print_findings(result.findings)
+    print_findings(result.findings, more=every_note(result))
     if result.trial and result.trial.outcome in ("ran", "loaded"):
         say(f"  Trial: {trial_line(result.trial)}")
     if result.registered:
@@ -46,13 +38,9 @@ def print_verdict(result: Result) -> None:
         say(f"  Path: {result.path}")
 
 
-def print_findings(findings: Sequence[Finding], *, err: bool = False) -> None:
-    """A next step that several findings in a row share is said once, after the last of them."""
-    for item, following in zip(findings, [*findings[1:], None], strict=False):
-        note = " (note)" if item.effect is Effect.NOTE else ""
-        say(f"  {item.code}{note}: {f'{item.file}: ' if item.file else ''}{item.message}", err=err)
-        if item.fix != NOTHING and (following is None or following.fix != item.fix):
-            say(f"    Next: {item.fix}", err=err)
+def print_namesakes(numbers: Sequence[int]) -> None:
+    if numbers:
+        say(f"  Also waiting under this name: intake {text.some(map(str, numbers))}.")
 
 
 def print_lingering(items: Sequence[Lingering]) -> None:

@@ -1,6 +1,7 @@
 """Every way that a command can fail, as a message and an exit code. Never a traceback."""
 
 import errno
+import io
 import os
 import sys
 import traceback
@@ -11,6 +12,7 @@ from typing import TextIO
 import click
 
 from modelintake.cli.common import emit
+from modelintake.cli.screen import say
 from modelintake.core.errors import Declined, Failure, PolicyError, Refusal, Stopping, UsageError
 from modelintake.core.text import printable
 
@@ -28,9 +30,10 @@ def report(error: BaseException, *, as_json: bool) -> int:
                 print_verdict(result)
     with _if_anybody_reads(sys.stderr):
         if isinstance(error, click.ClickException):
-            error.show()
-        else:
-            click.echo("\n".join(lines), err=True)
+            error.show(usage := io.StringIO())
+            lines = usage.getvalue().removesuffix("\n").split("\n")
+        for line in lines:
+            say(line, err=True)
     return 1 if isinstance(error, Declined | Refusal) else 2
 
 

@@ -3,7 +3,7 @@ import difflib
 import click
 
 from modelintake.cli.common import emit, json_option
-from modelintake.cli.display import print_table
+from modelintake.cli.screen import print_table, say
 from modelintake.core.codes import CODES, EFFECTS, Code
 from modelintake.core.errors import UsageError
 
@@ -26,7 +26,8 @@ def command(code: str | None, as_json: bool) -> None:
     if as_json:
         emit(**_shown(name, known))
     else:
-        click.echo(f"{name}: {known.meaning}\n{EFFECTS[known.effect]}\nNext: {known.fix}")
+        for line in (f"{name}: {known.meaning}", EFFECTS[known.effect], f"Next: {known.fix}"):
+            say(line)
 
 
 def _shown(name: str, known: Code) -> dict[str, str]:

@@ -1,8 +1,8 @@
 import click
 
 from modelintake.cli.common import emit, json_option
-from modelintake.cli.display import print_table, say
 from modelintake.cli.opening import open_box
+from modelintake.cli.screen import print_table, say
 from modelintake.policy.load import preset
 from modelintake.system.root import Root
 

@@ -3,7 +3,7 @@ import shlex
 import click
 
 from modelintake.cli.common import emit, json_option
-from modelintake.cli.display import say
+from modelintake.cli.screen import say
 from modelintake.cli.signing import passphrase
 from modelintake.packing.keypair import generate, key_files
 from modelintake.trust.edits import signer_from

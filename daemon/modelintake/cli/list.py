@@ -1,18 +1,21 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
+from fnmatch import fnmatchcase
 
 import click
 from msgspec import structs
 
 from modelintake.audit import versions
 from modelintake.cli.common import emit, json_option
-from modelintake.cli.display import print_table, say
 from modelintake.cli.opening import open_box
+from modelintake.cli.screen import print_table, say, width
 from modelintake.core import text
 from modelintake.core.codes import Trait
+from modelintake.core.errors import UsageError
+from modelintake.core.findings import Verdict
 from modelintake.core.results import Result, Version
-from modelintake.core.wording import reasons
+from modelintake.core.wording import reasons, tally
 from modelintake.system.root import Root
 
 
@@ -41,63 +44,113 @@ def _period(_: click.Context, __: click.Parameter, typed: str | None) -> tuple[s
     callback=_period,
     help="List what was installed on that day, or at that time. It is UTC, by the box's own clock.",
 )
-@click.option("--signer", metavar="NAME|KEY", help="List all that came in under a signer or a fingerprint.")
+@click.option("--signer", metavar="NAME|KEY", help="List all that came in under a signer or a key.")
+@click.option(
+    "--verdict",
+    type=click.Choice([verdict.value for verdict in Verdict], case_sensitive=False),
+    help="List what is installed, waits or failed with this verdict. With --all, also what no longer does.",
+)
+@click.option("--name", "pattern", metavar="TEXT", help="List only names with TEXT in them. It may have *.")
 @json_option
 @click.pass_obj
 def command(
-    root: Root, everything: bool, period: tuple[str, str] | None, signer: str | None, as_json: bool
+    root: Root,
+    everything: bool,
+    period: tuple[str, str] | None,
+    signer: str | None,
+    verdict: str | None,
+    pattern: str | None,
+    as_json: bool,
 ) -> None:
-    """List the installed models, with their evidence, their trial and the runtimes that have them."""
-    if period and everything:
-        raise click.UsageError("--at lists installed models, so it does not go with --all.")
-    if period or (signer is not None and not everything):
-        _list_versions(root, period, signer, as_json)
+    """List the installed models, with their evidence, their trial and the runtimes that have them.
+
+    A narrow terminal leaves some columns out, which `show` and a pipe give.
+    """
+    if period and (everything or verdict):
+        other = "--all" if everything else "--verdict"
+        raise click.UsageError(f"--at lists installed models, so it does not go with {other}.")
+    if period or (signer is not None and not everything and not verdict):
+        _list_versions(root, period, signer, pattern, as_json)
         return
     with open_box(root) as box:
-        results = box.results(everything=everything)
+        results = box.results(everything=everything, verdict=Verdict(verdict) if verdict else None)
+        counts = box.overview().counts if (everything or verdict) and width() else {}
     if signer is not None:
-        results = [result for result in results if versions.is_signer(signer, result.signer, result.key)]
+        meant = _meant(root, signer)
+        results = [result for result in results if _is_under(meant, result.signer, result.key)]
+    results = [one for one in results if _matches(pattern, one.name, *(a.name for a in one.aliases))]
     if as_json:
         emit(results=results)
+    elif not results and (verdict or pattern is not None):
+        say("Nothing matches." + " `modelintake list --all` shows every intake." * (not everything))
     elif not results and signer is not None:
         say(f"Nothing has come in under {signer}. `modelintake trust list` shows the signers.")
     elif not results:
-        click.echo(
-            "Nothing has come in yet." if everything else "No model is installed. See `modelintake status`."
-        )
-    elif everything:
-        print_table(map(_intake, results), ("ID", "TIME", "NAME", "VERDICT", "EVIDENCE", "WHY"))
+        say("Nothing has come in yet." if everything else "No model is installed. See `modelintake status`.")
+    elif everything or verdict not in (None, Verdict.ACCEPTED):
+        header = ("ID", "TIME", "NAME", "VERDICT", "EVIDENCE", "WHY")
+        print_table(map(_intake, results), header, optional=("EVIDENCE",))
+        if counts:
+            say(f"{text.plural(len(results), 'intake')} listed. The box has {tally(counts)}.")
     else:
-        print_table(map(_model, results), ("ID", "NAME", "FORMAT", "SIZE", "EVIDENCE", "TRIAL", "RUNTIMES"))
+        columns = ("ID", "NAME", "FORMAT", "SIZE", "EVIDENCE", "TRIAL", "RUNTIMES")
+        print_table(map(_model, results), columns, optional=("FORMAT", "TRIAL"))
         if aliases := [(alias.name, result.name) for result in results for alias in result.aliases]:
-            click.echo()
+            say()
             print_table(sorted(aliases), ("ALIAS", "OF"))
 
 
-def _list_versions(root: Root, period: tuple[str, str] | None, signer: str | None, as_json: bool) -> None:
+def _matches(pattern: str | None, *names: str) -> bool:
+    return any(fnmatchcase(name.lower(), f"*{(pattern or '').lower()}*") for name in names)
+
+
+def _meant(root: Root, signer: str) -> list[str]:
+    """What was typed, and the fingerprints that it stands for if it is a key's file or the start of one."""
+    from modelintake.trust.naming import spelled_out
+    from modelintake.trust.store import load_store
+
+    try:
+        store = load_store(root.trust)
+    except (UsageError, OSError):  # the ledger still knows each signer and whole fingerprint
+        return [signer]
+    return [signer, *spelled_out(store, signer)]
+
+
+def _is_under(meant: Sequence[str], signer: str | None, key: str | None) -> bool:
+    return any(versions.is_signer(one, signer, key) for one in meant)
+
+
+def _list_versions(
+    root: Root, period: tuple[str, str] | None, signer: str | None, pattern: str | None, as_json: bool
+) -> None:
     with open_box(root) as box:
-        found = box.versions()
+        found = [one for one in box.versions() if _matches(pattern, one.name)]
     if period:
         found = [one for one in found if versions.served_during(one, *period)]
     if signer is not None:
-        found = [
-            one for one in found if any(versions.is_signer(signer, who, key) for key, who in one.keys.items())
-        ]
+        meant = _meant(root, signer)
+        found = [one for one in found if any(_is_under(meant, who, key) for key, who in one.keys.items())]
     if as_json:
         results = [structs.replace(one.result, name=one.name) for one in found]
         rows = [{**structs.asdict(one), "id": one.result.id} for one in found]
         emit(results=results, versions=[{k: v for k, v in row.items() if k != "result"} for row in rows])
     elif found:
-        print_table(map(_version, found), ("ID", "NAME", "DIGEST", "FROM", "UNTIL", "SIGNER", "APPROVED BY"))
+        header = ("ID", "NAME", "DIGEST", "FROM", "UNTIL", "SIGNER", "APPROVED BY")
+        print_table(map(_version, found), header, optional=("DIGEST",))
     else:
         say("No such model was installed. Times are UTC, and `modelintake trust list` shows the signers.")
 
 
+def _when(time: str | None) -> str | None:
+    """A terminal has room for the day, and `show` gives the second."""
+    return time[: len("2026-03-14")] if time and width() else time
+
+
 def _version(one: Version) -> Sequence[object]:
-    until = f"{one.until} ({one.ended})" if one.until else "now"
+    until = f"{_when(one.until)} ({one.ended})" if one.until else "now"
     people = ", ".join(one.result.approval.people) if one.result.approval else None
     signers = ", ".join(dict.fromkeys(one.keys.values()))
-    return one.result.id, one.name, one.digest[:12], one.since, until, signers, people
+    return one.result.id, one.name, one.digest[:12], _when(one.since), until, signers, people
 
 
 def _model(result: Result) -> Sequence[object]:
@@ -109,7 +162,7 @@ def _model(result: Result) -> Sequence[object]:
 
 def _intake(result: Result) -> Sequence[object]:
     why = ", ".join([*reasons(result), *_states(result)])
-    return result.id, result.time, result.name, result.verdict, _evidence(result), why
+    return result.id, _when(result.time), result.name, result.verdict, _evidence(result), why
 
 
 def _evidence(result: Result) -> str:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from modelintake.cli.common import emit
-from modelintake.cli.display import print_findings, print_lingering, say
+from modelintake.cli.display import print_lingering
+from modelintake.cli.findings import print_findings
+from modelintake.cli.screen import say
 from modelintake.core.results import Lingering, Result
 
 _OF_RUNTIMES = ("registration-pending", "runtime-unsupported", "damaged")

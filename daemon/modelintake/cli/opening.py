@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from modelintake.box import Box, Listener
-from modelintake.cli.display import say
 from modelintake.cli.progress import progress_bar
+from modelintake.cli.screen import say
 from modelintake.core.errors import Failure, UsageError
 from modelintake.core.results import Misfit
 from modelintake.policy.schema import Policy

@@ -7,9 +7,10 @@ import click
 
 from modelintake.cli.common import emit, exit_code, json_option
 from modelintake.cli.deliveries import name_option
-from modelintake.cli.display import print_findings, say
+from modelintake.cli.findings import print_findings
 from modelintake.cli.pack_list import pack_list
 from modelintake.cli.progress import progress_bar
+from modelintake.cli.screen import say
 from modelintake.cli.signing import key_option, out_argument, serial_option, signing_key
 from modelintake.core import text
 from modelintake.core.errors import UsageError
@@ -193,7 +194,7 @@ def _report(packed: Packed, out: Path, signer: str) -> None:
             say(f"Packed {result.name}: {text.plural(len(sizes), 'file')}, {text.size(sum(sizes))}")
             say(f"  Digest: {result.digest}")
         if packed.package and result.verdict is Verdict.HELD:
-            click.secho("  The box will hold this model until somebody approves it:", fg="yellow", bold=True)
+            say("  The box will hold this model until somebody approves it:", fg="yellow", bold=True)
         print_findings(result.findings)
     if packed.package is None:
         say("Nothing was signed or written.")

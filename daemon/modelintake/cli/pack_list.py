@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from modelintake.cli.common import emit, exit_code
-from modelintake.cli.display import print_findings, print_table, say
+from modelintake.cli.findings import print_findings
 from modelintake.cli.progress import progress_bar
+from modelintake.cli.screen import print_table, say
 from modelintake.core import text
 from modelintake.core.codes import Effect
 from modelintake.core.evidence import Trust

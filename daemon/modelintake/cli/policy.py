@@ -5,8 +5,9 @@ import click
 import msgspec
 
 from modelintake.cli.common import emit, json_option
-from modelintake.cli.display import print_misfits, print_table, say
+from modelintake.cli.display import print_misfits
 from modelintake.cli.opening import open_box, outside_policy
+from modelintake.cli.screen import print_table, say
 from modelintake.policy.facts import fingerprint
 from modelintake.policy.load import load_policy
 from modelintake.system.root import Root

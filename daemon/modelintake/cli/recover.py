@@ -5,14 +5,14 @@ import click
 from msgspec import structs
 
 from modelintake.cli.common import emit, json_option, printable_argument
-from modelintake.cli.display import say
 from modelintake.cli.opening import open_box
+from modelintake.cli.screen import say
 from modelintake.core import text
 from modelintake.system.root import Root
 
 
 @click.command()
-@click.argument("which", metavar="ID", callback=printable_argument)
+@click.argument("which", metavar="ID|NAME", callback=printable_argument)
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, readable=False))
 @json_option
 @click.pass_obj

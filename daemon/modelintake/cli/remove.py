@@ -3,8 +3,9 @@ import sys
 import click
 
 from modelintake.cli.common import emit, json_option, printable_argument, reason_option
-from modelintake.cli.display import print_lingering, say
+from modelintake.cli.display import print_lingering
 from modelintake.cli.opening import open_box
+from modelintake.cli.screen import say
 from modelintake.core import text, wording
 from modelintake.system.root import Root
 

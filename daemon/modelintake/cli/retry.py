@@ -1,12 +1,12 @@
 import click
 
-from modelintake.cli.common import finish, json_option, model_name
+from modelintake.cli.common import finish, json_option, model_name, printable_argument
 from modelintake.cli.opening import open_box
 from modelintake.system.root import Root
 
 
 @click.command()
-@click.argument("number", metavar="ID", type=int)
+@click.argument("which", metavar="ID|NAME", callback=printable_argument)
 @click.option(
     "--strip-code",
     is_flag=True,
@@ -15,8 +15,8 @@ from modelintake.system.root import Root
 @click.option("--name", callback=model_name, help="Give it another name.")
 @json_option
 @click.pass_obj
-def command(root: Root, number: int, strip_code: bool, name: str | None, as_json: bool) -> None:
+def command(root: Root, which: str, strip_code: bool, name: str | None, as_json: bool) -> None:
     """Judge the quarantined copy of a held or refused model again, under today's policy and trust."""
     with open_box(root) as box:
-        result = box.retry(number, strip=strip_code, name=name)
+        result = box.retry(box.number_of(which), strip=strip_code, name=name)
     finish([result], as_json)

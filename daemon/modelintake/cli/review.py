@@ -4,11 +4,13 @@ import click
 from msgspec import structs
 
 from modelintake.cli.common import emit, json_option, printable_argument
-from modelintake.cli.comparisons import paragraph, print_differences
-from modelintake.cli.display import print_findings, print_headline, print_table, say, trial_line
+from modelintake.cli.comparisons import print_differences
+from modelintake.cli.display import print_headline, print_namesakes, trial_line
+from modelintake.cli.findings import print_findings
 from modelintake.cli.opening import open_box
+from modelintake.cli.screen import print_facts, quote, say, title
 from modelintake.core import text
-from modelintake.core.codes import REVIEW, Effect
+from modelintake.core.codes import CODES, REVIEW
 from modelintake.core.comparison import Comparison
 from modelintake.core.evidence import Level
 from modelintake.core.portrait import MemoryNeed, Review, Wording
@@ -16,6 +18,7 @@ from modelintake.system.root import Root
 
 _QUOTED_CHARS = 600  # of one text, without --full
 _LISTED = 5
+_ROUTINE = {"set-aside", "renamed", "alias"}  # every other note may bear on an approval
 _EVIDENCE = {
     Level.PINNED: "pinned on this box",
     Level.CHECKSUM: "a checksum, which shows that the copy is intact and not who made it",
@@ -37,24 +40,26 @@ def command(root: Root, which: str, full: bool, no_weights: bool, as_json: bool)
     """
     with open_box(root) as box:
         found = box.review(which, weights=not no_weights)
+        namesakes = box.details(str(found.result.id)).namesakes
     if as_json:
         fields = structs.asdict(found)
         emit(results=[fields.pop("result")], **fields)
         return
     print_headline(found.result)
-    print_table(((f"{label}:", value) for label, value in _facts(found, full).items() if value), indent="  ")
+    print_namesakes(namesakes)
+    print_facts(_facts(found, full))
     _print_findings(found, full)
-    _title("What it adds to a chat")
+    title("What it adds to a chat")
     for wording in found.model.wordings:
         _print_wording(wording, full)
     for line in found.model.steering:
-        paragraph(line, "  ")
+        say(f"  {line}", ours=False)
     if not found.model.wordings:
         say("  No chat template or system prompt was found.")
     if found.model.disagreements:
-        _title("Where its tokenizer's files disagree")
+        title("Where its tokenizer's files disagree")
     for line in found.model.disagreements:
-        paragraph(line, "  ")
+        say(f"  {line}", ours=False)
     if found.replaces:
         _print_comparison("the version that it would replace", found.replaces)
     for original in found.originals:
@@ -64,13 +69,9 @@ def command(root: Root, which: str, full: bool, no_weights: bool, as_json: bool)
             _print_whole(f"{wording.where} (SHA-256 {wording.sha256})", wording.source)
         if found.model.card:
             _print_whole("Model card", found.model.card)
-    _title("Not checked")
+    title("Not checked")
     for line in found.not_checked:
-        paragraph(line, "  ")
-
-
-def _title(words: str) -> None:
-    click.secho(text.printable(words), bold=True)
+        say(f"  {line}")
 
 
 def _facts(found: Review, full: bool) -> dict[str, object]:
@@ -113,17 +114,11 @@ def _memory(memory: MemoryNeed) -> str:
 
 
 def _print_findings(found: Review, full: bool) -> None:
-    """The notes about files that were set aside are many, and matter least."""
     pointer = " " + REVIEW.replace("ID", str(found.result.id))
     findings = [structs.replace(item, fix=item.fix.replace(pointer, "")) for item in found.result.findings]
-    aside = [
-        item for item in findings if item.code == "set-aside" and item.effect is Effect.NOTE and not full
-    ]
     if findings:
-        _title("Findings")
-        print_findings([item for item in findings if item not in aside])
-    if aside:
-        say(f"  set-aside (note): {text.some(item.file or item.message for item in aside)}")
+        title("Findings")
+        print_findings(findings, full=full, more="`--full`", spelled=CODES.keys() - _ROUTINE)
 
 
 def _print_wording(wording: Wording, full: bool) -> None:
@@ -159,16 +154,16 @@ def _quote(words: str, full: bool) -> None:
         words = re.sub(r"\s{3,}", lambda gap: "\n" if "\n" in gap[0] else " ", words)
     shown = words if full else words[:_QUOTED_CHARS]
     for line in shown.strip("\n").split("\n"):
-        paragraph(line, "    | ", "")
+        quote(line, "    | ")
     if more := len(words) - len(shown):
         say(f"    and {text.plural(more, 'character')} more, which `--full` prints")
 
 
 def _print_comparison(what: str, found: Comparison) -> None:
-    _title(f"Against {what}")
+    title(f"Against {what}")
     say(f"  A is {found.a}, and B is this model.")
     if found.weights:
-        paragraph(f"Weights: {found.weights}. {found.summary}", "  ")
+        say(f"  Weights: {found.weights}. {found.summary}")
     is_wholly_other = found.weights in ("fine-tuned", "unrelated")
     weights = [item for item in found.differences if item.part == "weights" and not is_wholly_other]
     for part in dict.fromkeys(item.part for item in found.differences if item.part != "weights"):
@@ -181,7 +176,7 @@ def _print_comparison(what: str, found: Comparison) -> None:
         say("  No difference was found." if found.weights else "  No other difference was found.")
 
 
-def _print_whole(title: str, content: str) -> None:
-    _title(title)
+def _print_whole(heading: str, content: str) -> None:
+    title(heading)
     for line in content.splitlines():
-        say(f"  | {line}")
+        quote(line, "  | ")

@@ -1,60 +1,101 @@
+from collections.abc import Sequence
+
 import click
 
 from modelintake.cli.common import emit, json_option
-from modelintake.cli.display import print_findings, print_headline, print_table, registered, say, trial_line
+from modelintake.cli.display import print_headline, print_namesakes, registered, trial_line
+from modelintake.cli.findings import print_findings
 from modelintake.cli.opening import open_box
+from modelintake.cli.screen import keep_whole, print_facts, print_table, quote, say, title, width
 from modelintake.core import text, wording
-from modelintake.core.results import Result
+from modelintake.core.results import FileResult, Result
+from modelintake.delivery.bookkeeping import is_named_as_bookkeeping
 from modelintake.system.root import Root
+
+_FILES = 12  # on a terminal, without --full
 
 
 @click.command()
 @click.argument("which", metavar="ID|NAME")
+@click.option("--full", is_flag=True, help="Also print every file, hash and note.")
 @json_option
 @click.pass_obj
-def command(root: Root, which: str, as_json: bool) -> None:
-    """Show one intake in full: its source, evidence, findings, files and history.
+def command(root: Root, which: str, full: bool, as_json: bool) -> None:
+    """Show one intake: its source, evidence, findings, files, previous version and history.
 
     A NAME stands for the installed model, or else for the latest intake with that name.
     """
     with open_box(root) as box:
-        result, events, layers, clients = box.details(text.printable(which))
-    history = [(event.seq, event.time, event.kind, event.actor, event.reason) for event in events]
+        found = box.details(text.printable(which))
+    result = found.result
+    history = [(event.seq, event.time, event.kind, event.actor, event.reason) for event in found.events]
     if as_json:
-        shown = [dict(zip(("seq", "time", "kind", "actor", "reason"), row, strict=True)) for row in history]
-        emit(results=[result], history=shown, layers=layers, clients=[one._asdict() for one in clients])
+        emit(
+            results=[result],
+            history=[dict(zip(("seq", "time", "kind", "actor", "reason"), r, strict=True)) for r in history],
+            layers=found.layers,
+            clients=[one._asdict() for one in found.clients],
+            previous=found.previous,
+        )
         return
+    hashes = full or not width()
     print_headline(result)
-    print_table(((f"{label}:", value) for label, value in _facts(result).items() if value), indent="  ")
-    if clients:
-        say("Use")
-        print_table(((one.runtime, one.line) for one in clients), indent="  ")
-    if result.findings:
-        say("Findings")
-        print_findings(result.findings)
-    if result.files:
-        say("Files")
-        rows = ((f.sha256, text.size(f.size), "installed" * f.installed, f.path) for f in result.files)
-        print_table(rows, indent="  ")
-    for path, content in layers.items():
-        say(path)
+    print_findings(result.findings, full=full, more="`--full`")
+    print_namesakes(found.namesakes)
+    title("Facts")
+    print_facts(_facts(result, hashes) | _versions(result, found.previous, found.replaces))
+    if found.clients:
+        title("Use")
+        keep_whole(*(one.line for one in found.clients))
+        print_table(((one.runtime, one.line) for one in found.clients), indent="  ")
+    _print_files(result.files, full, hashes)
+    for path, content in found.layers.items():
+        title(path)
         for line in content.splitlines():
-            say(f"  | {line}")
-    say("History")
+            quote(line, "  | ")
+    title("History")
     print_table(((*row[1:-1], row[-1] or " ") for row in history), indent="  ")
 
 
-def _facts(result: Result) -> dict[str, object]:
+def _print_files(files: Sequence[FileResult], full: bool, hashes: bool) -> None:
+    listed = [file for file in files if full or file.installed or not is_named_as_bookkeeping(file.path)]
+    listed = listed if hashes else listed[:_FILES]
+    if files:
+        title("Files")
+    rows = ((f.path, text.size(f.size), "installed" * f.installed, f.sha256) for f in listed)
+    print_table((row if hashes else row[:-1] for row in rows), indent="  ")
+    if more := len(files) - len(listed):
+        say(f"  and {more:,} more, which `--full` lists")
+
+
+def _versions(result: Result, previous: Result | None, replaces: Result | None) -> dict[str, object]:
+    back = f"`modelintake rollback {result.name}`"
+    if previous and previous.id == result.id:
+        return {"Kept": f"as the previous version, which {back} installs again"}
+    way = "" if any(back in item.fix for item in result.findings) else f". {back} goes back to it."
+    return {
+        "Previous": previous and _version(previous) + way,
+        "Would replace": replaces and _version(replaces),
+    }
+
+
+def _version(one: Result) -> str:
+    size = text.size(sum(file.size for file in one.files if file.installed))
+    evidence = f"signed by {one.signer}" if one.signer else f"evidence: {one.evidence}"
+    facts = (one.time, one.format, size, evidence, one.serial is not None and f"serial {one.serial}")
+    return f"intake {one.id} ({', '.join(str(fact) for fact in facts if fact)})"
+
+
+def _facts(result: Result, hashes: bool) -> dict[str, object]:
     source, approval = result.source, result.approval
     stick = source and " ".join(filter(None, (source.vendor, source.serial, source.label)))
     return {
         "Format": " ".join(filter(None, (result.format, result.kind))),
         "Architecture": ", ".join(result.architectures),
         "Licence": ", ".join(result.licenses),
-        "Digest": result.digest,
         "Evidence": result.evidence.value,
         "Signer": result.signer,
-        "Key": result.key,
+        "Key": hashes and result.key,
         "Serial": result.serial,
         "Repository": " at ".join(filter(None, (result.repo, result.commit))),
         "Aliases": ", ".join(map(wording.alias, result.aliases)),
@@ -63,8 +104,9 @@ def _facts(result: Result) -> dict[str, object]:
         "Source": source and f"{source.kind} {source.location}",
         "Stick": stick,
         "Dropped by": source and source.owner,
-        "Templates": ", ".join(result.templates),
+        "Templates": hashes and ", ".join(result.templates),
         "Trial": result.trial and trial_line(result.trial),
         "Registered": registered(result),
         "Path": result.path,
+        "Digest": result.digest,
     }

@@ -6,17 +6,20 @@ import click
 from msgspec.structs import asdict
 
 from modelintake.cli.common import emit, json_option, reason_option
-from modelintake.cli.display import print_table, say
+from modelintake.cli.screen import print_table, say, width
 from modelintake.cli.trust_changes import change, dry_run_option, report
-from modelintake.core.evidence import TrustedKey
+from modelintake.core.evidence import KeyState, TrustedKey
+from modelintake.core.results import KeyUse
 from modelintake.signatures import programs
 from modelintake.system.root import Root
 from modelintake.trust import edits
+from modelintake.trust.naming import spelled_out
 from modelintake.trust.pins import read_digests
-from modelintake.trust.store import load_store
+from modelintake.trust.store import TrustStore, load_store
 
 _RETRY = "To judge a held model again with this, run `modelintake retry ID`."
 
+_key_argument = click.argument("name", metavar="NAME|FINGERPRINT|FILE")
 _digests_argument = click.argument("digests", metavar="HEX|LIST...", nargs=-1, required=True)
 
 
@@ -84,20 +87,21 @@ def add(
 
 
 @command.command()
-@click.argument("name")
+@_key_argument
 @reason_option()
 @json_option
 @click.pass_obj
 def retire(root: Root, name: str, reason: str | None, as_json: bool) -> None:
     """Take no new model from a signer, or from one key.
 
-    NAME is a signer, or a key's or subkey's fingerprint. What is installed stays. This cannot be undone.
+    Give a signer, a public key's file, a subkey's fingerprint, or 8 or more characters from the start of a
+    key's. What is installed stays. This cannot be undone.
     """
-    report(change(root, lambda store: edits.demote_named(store, name, "retired"), reason), as_json)
+    report(change(root, lambda store: _demoted(store, name, "retired"), reason), as_json)
 
 
 @command.command()
-@click.argument("name")
+@_key_argument
 @dry_run_option
 @reason_option()
 @json_option
@@ -105,10 +109,11 @@ def retire(root: Root, name: str, reason: str | None, as_json: bool) -> None:
 def revoke(root: Root, name: str, dry_run: bool, reason: str | None, as_json: bool) -> None:
     """Distrust a signer or one key, and withdraw its models.
 
-    NAME is a signer, or a key's or subkey's fingerprint. Each model that only it vouched for leaves every
-    runtime for the quarantine. This cannot be undone. The exit code is 1 if a runtime may still serve one.
+    Give a signer, a public key's file, a subkey's fingerprint, or 8 or more characters from the start of a
+    key's. Each model that only it vouched for leaves every runtime for the quarantine. This cannot be
+    undone. The exit code is 1 if a runtime may still serve one.
     """
-    outcome = change(root, lambda store: edits.demote_named(store, name, "revoked"), reason, dry_run=dry_run)
+    outcome = change(root, lambda store: _demoted(store, name, "revoked"), reason, dry_run=dry_run)
     report(outcome, as_json, dry_run=dry_run, withdraws=True)
 
 
@@ -176,24 +181,31 @@ def reset(root: Root, reason: str, as_json: bool) -> None:
 @json_option
 @click.pass_obj
 def list_(root: Root, as_json: bool) -> None:
-    """List the signers, their keys, the pins and the denials."""
+    """List each key with its date and the installed models that rest on it, the pins and the denials."""
     from modelintake.cli.opening import open_box
 
     with open_box(root) as box:
         store = box.trust.read()
+        use = box.trust.use(store)
+    keys = [(key, use.get(key.fingerprint, KeyUse())) for key in store.keys]
     if as_json:
         emit(
-            keys=list(map(_shown, store.keys)),
+            keys=[_shown(key) | asdict(used) for key, used in keys],
             pins=store.pins,
             denied=store.denied,
             updates=store.updates,
             barred=store.barred,
         )
         return
-    rows = [(key.signer, key.state, key.kind, key.fingerprint, key.subject) for key in store.keys]
-    if rows:
+    keys.sort(key=lambda pair: pair[0].signer)
+    if keys and width():
+        rows = ((k.signer, k.state, k.kind, (use.added or "")[:10], use.models) for k, use in keys)
+        below = [[key.fingerprint, *filter(None, [key.subject])] for key, _ in keys]
+        print_table(rows, ("SIGNER", "STATE", "KIND", "ADDED", "MODELS"), below=below)
+    elif keys:
         print_table(
-            sorted(rows, key=lambda row: row[0]), ("SIGNER", "STATE", "KIND", "FINGERPRINT", "SUBJECT")
+            ((k.signer, k.state, k.kind, k.fingerprint, k.subject, use.added, use.models) for k, use in keys),
+            ("SIGNER", "STATE", "KIND", "FINGERPRINT", "SUBJECT", "ADDED", "MODELS"),
         )
     else:
         say("No signer is trusted. Add one with `modelintake trust add NAME FILE`.")
@@ -202,6 +214,12 @@ def list_(root: Root, as_json: bool) -> None:
     for verb, digests in (("pinned", store.pins), ("denied", store.denied)):
         for digest in digests:
             say(f"{verb} {digest}")
+
+
+def _demoted(store: TrustStore, which: str, state: KeyState) -> TrustStore:
+    for name in spelled_out(store, which):
+        store = edits.demote_named(store, name, state)
+    return store
 
 
 def _shown(key: TrustedKey) -> dict[str, object]:

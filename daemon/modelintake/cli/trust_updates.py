@@ -8,7 +8,7 @@ import click
 from msgspec.structs import replace
 
 from modelintake.cli.common import emit, json_option, reason_option
-from modelintake.cli.display import say
+from modelintake.cli.screen import say
 from modelintake.cli.signing import key_option, out_argument, serial_option, signing_key
 from modelintake.cli.trust_changes import dry_run_option, report
 from modelintake.core import limits

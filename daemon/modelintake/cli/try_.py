@@ -4,9 +4,9 @@ import click
 from msgspec import structs
 
 from modelintake.cli.common import emit, json_option, printable_argument
-from modelintake.cli.comparisons import paragraph
-from modelintake.cli.display import say, trial_line
+from modelintake.cli.display import trial_line
 from modelintake.cli.opening import open_box
+from modelintake.cli.screen import say
 from modelintake.core.portrait import TriedModel, Tryout
 from modelintake.system.root import Root
 
@@ -42,11 +42,11 @@ def _print(found: Tryout) -> None:
         _print_trial(state, model)
     for prompt in dict.fromkeys(one.prompt for model in models.values() for one in model.answers):
         say()
-        paragraph(f"Asked: {prompt}")
+        say(f"Asked: {prompt}")
         for state, model in models.items():
             for one in (one for one in model.answers if one.prompt == prompt):
                 mark = "" if one.expect is None else " (as expected)" if one.matches else " (NOT as expected)"
-                paragraph(f"{state}{mark}: {one.answer}", "  ")
+                say(f"  {state}{mark}: {one.answer}", ours=False)
     say()
     if not found.installed:
         say(f"Nothing was installed. `modelintake review {found.model.id}` shows what else is known.")
@@ -60,6 +60,6 @@ def _print_trial(state: str, model: TriedModel) -> None:
     line = trial_line(structs.replace(model.trial, answer=None))
     say(f"{state.capitalize()}: {model.name} (intake {model.id}): {line}")
     for item in model.trial.findings:
-        paragraph(f"{item.code}: {item.message}", "  ")
+        say(f"  {item.code}: {item.message}")
         if item.code == "not-tried":
-            paragraph(f"Next: {item.fix}", "    ")
+            say(f"    Next: {item.fix}")

@@ -4,7 +4,7 @@ import sys
 import click
 
 from modelintake.cli.common import emit, json_option
-from modelintake.cli.display import say
+from modelintake.cli.screen import say
 from modelintake.core import limits
 from modelintake.core.errors import UsageError
 from modelintake.service.usb import unlock

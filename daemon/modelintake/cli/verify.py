@@ -4,8 +4,8 @@ import click
 from msgspec import structs
 
 from modelintake.cli.common import emit, heads_option, json_option
-from modelintake.cli.display import say
 from modelintake.cli.opening import open_box
+from modelintake.cli.screen import say
 from modelintake.core import text
 from modelintake.system.root import Root
 

@@ -218,6 +218,39 @@ class Problem(Struct, frozen=True):
     fix: str
 
 
+class Waiting(Struct):
+    """A held or quarantined intake, with its next step."""
+
+    id: int
+    name: str
+    verdict: Verdict
+    codes: list[str]
+    next: str
+    review: str | None  # the command that shows a held model
+    approved_by: list[str]  # so far
+
+
+class Overview(Struct):
+    """What `status` says."""
+
+    running: bool
+    activity: list[str]
+    counts: dict[str, int]
+    quarantine_size: int
+    free_space: int
+    waiting: list[Waiting]
+    warnings: list[str]
+    approvals_needed: int = 1
+    outside_policy: list[Misfit] = []
+
+
+class KeyUse(Struct, frozen=True):
+    """When a trusted key came, and how many installed models rest on it. None is unknown."""
+
+    added: str | None = None
+    models: int | None = None
+
+
 class TrustOutcome(Struct, frozen=True):
     """What a change of trust did, or in a dry run would do."""
 

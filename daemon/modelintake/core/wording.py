@@ -22,6 +22,12 @@ def reasons(result: Result) -> list[str]:
     return list(dict.fromkeys(item.code for item in result.findings if item.effect is not Effect.NOTE))
 
 
+def tally(counts: dict[str, int]) -> str:
+    """The ledger's counts, as `status`, `list` and `doctor` all give them."""
+    said = ", ".join(f"{counts[state]:,} {state}" for state in ("installed", "held", "quarantined"))
+    return said + f", {counts['damaged']:,} of the installed damaged" * bool(counts["damaged"])
+
+
 def alias(one: Alias) -> str:
     return f"{one.name} (given by {one.by})" if one.by else f"{one.name} (from {one.file})"
 

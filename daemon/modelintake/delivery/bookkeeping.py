@@ -37,6 +37,11 @@ _OF_DOWNLOADERS = {
 }
 
 
+def is_named_as_bookkeeping(path: str) -> bool:
+    """Enough to leave a file off a screen, and never to delete it."""
+    return path.endswith(".gitattributes") or any(name.search(path) for name, _ in _PATTERNS)
+
+
 def is_bookkeeping(tree: Tree, part: Part) -> bool:
     """Whether no byte of anybody's is lost with it. A link or an empty file holds none."""
     if part.entry.kind != "file" or not part.entry.size:

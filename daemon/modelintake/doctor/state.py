@@ -4,26 +4,33 @@ import shutil
 from collections.abc import Iterator
 from contextlib import closing
 
-from modelintake.core import text
+from modelintake.core import text, wording
 from modelintake.core.errors import Damaged, Failure, UsageError
 from modelintake.doctor.check import Check, ok, problem, warning
 from modelintake.policy.schema import Policy
 from modelintake.runtimes.reconcile import survey
+from modelintake.store import misfits
 from modelintake.store.blobs import QUARANTINE
 from modelintake.store.ledger import Ledger
 from modelintake.system.root import Root
-from modelintake.upkeep import health
+from modelintake.upkeep import health, overview
 
 _NEARLY_FULL = 0.9
 
 
-def state(root: Root, policy: Policy) -> Iterator[Check]:
+def state(root: Root, policy: Policy, *, is_usable: bool) -> Iterator[Check]:
+    """`is_usable` says whether this is the box's policy, or only stands in for a broken one."""
     try:
         with closing(Ledger(root)) as ledger:
             yield _ledger(ledger)
             yield from (problem("withdrawals", one.message, one.fix) for one in health.unfinished(ledger))
             yield from _space(root, policy, ledger)
             yield from _runtimes(root, policy, ledger)
+            found = [*overview.arrears(ledger)]
+            if is_usable:
+                outside = misfits.installed(ledger, policy, misfits.known_trust(ledger))
+                found += overview.concerns(root, policy, outside)
+            yield from (warning(one.subject, one.message, one.fix) for one in found)
     except Damaged as error:
         yield problem("ledger", error.cause, error.fix)
     except (UsageError, Failure, OSError) as error:
@@ -36,7 +43,7 @@ def _ledger(ledger: Ledger) -> Check:
     if counts["damaged"]:
         fix = "`modelintake verify` names each. Deliver it again, which repairs it."
         return problem("ledger", f"{text.plural(counts['damaged'], 'model')} damaged.", fix)
-    return ok("ledger", f"{text.plural(counts['installed'], 'model')} installed, {counts['held']:,} held")
+    return ok("ledger", wording.tally(counts))
 
 
 def _space(root: Root, policy: Policy, ledger: Ledger) -> Iterator[Check]:

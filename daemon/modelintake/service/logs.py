@@ -38,7 +38,7 @@ def open_log(style: str) -> Log:
     renderers: dict[str, list[Any]] = {
         "journal": [_to_journal],
         "json": [structlog.processors.TimeStamper(fmt="iso"), structlog.processors.JSONRenderer()],
-        "text": [structlog.processors.TimeStamper(fmt="%H:%M:%S", utc=False), _to_text],
+        "text": [structlog.processors.TimeStamper(fmt="%Y-%m-%d %H:%M:%S", utc=False), _to_text],
     }
     log: Log = structlog.wrap_logger(
         _Lines(),

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from modelintake.core import filenames, limits, private_names
+from modelintake.core import filenames, limits, private_names, text
 from modelintake.core.errors import UsageError
+from modelintake.core.findings import Verdict
 from modelintake.core.results import Result
 from modelintake.runtimes.target import client_line
 from modelintake.store import aliases, misfits
@@ -13,6 +14,8 @@ from modelintake.store.ledger import Ledger, Record
 from modelintake.store.store import Store
 from modelintake.system.files import decode
 from modelintake.upkeep import policies
+
+_LISTED = 20
 
 
 class ClientLine(NamedTuple):
@@ -26,22 +29,63 @@ class Details(NamedTuple):
     events: list[Event]
     layers: dict[str, str]
     clients: list[ClientLine]
+    previous: Result | None  # the version that is kept for `rollback`, which may be this very one
+    replaces: Result | None  # the installed version, if this one waits to take its place
+    namesakes: list[int]  # the other intakes that wait under this name
 
 
-def results(store: Store, *, everything: bool) -> list[Result]:
+def results(store: Store, *, everything: bool, verdict: Verdict | None = None) -> list[Result]:
+    """Short of `everything`, only what still stands: a model that is installed, or an intake that waits."""
     ledger = store.ledger
-    if not everything:
+    if not everything and verdict in (None, Verdict.ACCEPTED):
         return [ledger.view(record) for record in ledger.current()]
     policy, trust = policies.for_advice(store.root), misfits.known_trust(ledger)
-    return [misfits.advised(ledger, record, policy, trust) for record in ledger.records()]
+    return [
+        misfits.advised(ledger, record, policy, trust)
+        for record in ledger.records()
+        if verdict in (None, record.result.verdict)
+        and (everything or record.waiting or verdict is Verdict.FAILED)
+    ]
 
 
 def details(store: Store, which: str) -> Details:
-    record, policy = find(store.ledger, which), policies.for_advice(store.root)
-    result = misfits.advised(store.ledger, record, policy, misfits.known_trust(store.ledger))
-    result = private_names.revealed(result, store.ledger.staged(record.id))
-    events = store.ledger.chain.about(record.id)
-    return Details(result, events, _ollama_layers(store, result), _client_lines(store, result))
+    ledger = store.ledger
+    record, policy = find(ledger, which), policies.for_advice(store.root)
+    result = misfits.advised(ledger, record, policy, misfits.known_trust(ledger))
+    result = private_names.revealed(result, ledger.staged(record.id))
+    binding = ledger.binding(result.name)
+    previous = ledger.record(binding.previous or 0) if binding else None
+    replaces = predecessor(ledger, record)
+    return Details(
+        result,
+        ledger.chain.about(record.id),
+        _ollama_layers(store, result),
+        _client_lines(store, result),
+        previous.result if previous and (result.path or previous.id == record.id) else None,
+        replaces.result if replaces else None,
+        [other.id for other in _standing(ledger, result.name) if other.waiting and other.id != record.id],
+    )
+
+
+def number_of(ledger: Ledger, which: str) -> int:
+    """The intake that a command is to change. A name must leave no doubt, or UsageError is raised."""
+    if which.isdecimal():
+        return int(which)
+    found = _standing(ledger, aliases.model_of(ledger.db, which) or which) or [find(ledger, which)]
+    if len(found) > 1:
+        listed = text.some((f"{one.id} ({one.result.verdict})" for one in found), _LISTED)
+        raise UsageError(f"Several intakes have the name {which}: {listed}. Give the ID of one.")
+    return found[0].id
+
+
+def _standing(ledger: Ledger, name: str) -> list[Record]:
+    """The installed model with this name, and each intake that waits under it."""
+    binding = ledger.binding(name)
+    query = (
+        "SELECT id FROM intakes WHERE id = ? "
+        "OR (waiting = 1 AND json_extract(result, '$.name') = ? COLLATE NOCASE) ORDER BY id"
+    )
+    return [*filter(None, map(ledger.record, ledger.db.column(query, binding and binding.current, name)))]
 
 
 def find(ledger: Ledger, which: str) -> Record:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from modelintake.core import text
 from modelintake.core.errors import Damaged, Declined, Failure, PolicyError, Refusal, Stopping, UsageError
-from modelintake.core.results import Lingering, TrustOutcome, Withdrawal
+from modelintake.core.results import KeyUse, Lingering, TrustOutcome, Withdrawal
 from modelintake.policy.schema import Policy
 from modelintake.store import trust_log
 from modelintake.store.ledger import Ledger
@@ -26,6 +26,7 @@ from modelintake.trust import edits
 from modelintake.trust.edits import Edit
 from modelintake.trust.store import EMPTY, STORE_FILE, TrustStore, load_store, locked, save_store
 from modelintake.upkeep import enforce
+from modelintake.upkeep.key_use import key_use
 
 T = TypeVar("T")
 
@@ -61,6 +62,12 @@ class TrustChanges:
     def read(self) -> TrustStore:
         """Raises UsageError if the store is damaged, or a ledger that can be read says that it is."""
         return self._sound()[0]
+
+    def use(self, store: TrustStore) -> dict[str, KeyUse]:
+        """Empty where this user cannot read the ledger."""
+        with suppress(UsageError, Failure, OSError):
+            return self._delegate(lambda box: key_use(box.store.ledger, store), dict[str, KeyUse])
+        return {}
 
     def change(
         self, make: Callable[[TrustStore], Edit], reason: str | None, *, dry_run: bool = False
