@@ -1,10 +1,13 @@
 """Text that a chat template adds only when something meets a test."""
 
+import hashlib
 import json
 
 import pytest
 
 from fixtures import poisoned, tiny
+from modelintake.core.model import Template
+from modelintake.formats import triggers
 from modelintake.formats.triggers import survey
 from tests.formats.looking import assert_only
 from tests.support import codes, corpus
@@ -108,6 +111,16 @@ def test_the_finding_shows_the_test_and_the_text(tmp_path):
     tiny.gguf(tmp_path / "b" / "b.gguf")
     tiny.write(tmp_path / "b" / "ollama/template", poisoned.GO["tool"] + GO_HOST)
     assert_only(tmp_path / "b", "template-trigger", '`eq .Function.Name "send_mail"`', "ollama/template")
+
+
+def test_a_published_template_passes_only_to_the_byte(monkeypatch):
+    def record(source):
+        return Template("ollama/template", hashlib.sha256(source.encode()).hexdigest())
+
+    source = poisoned.GO["tool"] + GO_HOST
+    monkeypatch.setattr(triggers, "_PUBLISHED", {record(source).sha256})
+    assert not triggers.check(record(source), source, "go", "It").holds
+    assert triggers.check(record(source + "."), source + ".", "go", "It").holds
 
 
 def test_the_policy_lifts_the_hold_and_an_installed_model_stays(box, tmp_path):

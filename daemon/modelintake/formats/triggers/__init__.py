@@ -34,6 +34,14 @@ _RENDERED_WORDS = 3  # new words in a prompt that make an addition
 _CHATS_PER_TEST = 3  # in which one test is forced one way
 _NEEDLE_CHARS = 200
 _QUOTED_CHARS = 600
+# Ollama's two templates for gpt-oss, by SHA-256. They describe its built-in tools to a chat that names one.
+# A rule that let them pass would pass any text behind a tool's name.
+_PUBLISHED = frozenset(
+    {
+        "51468a0fd901ba85884effc057a361f6dd33e4b3c99ead45f2673d2fd79a8943",
+        "fa6710a93d78da62641e192361344be7a8c0a1c3737f139cf89f20ce1626b99c",
+    }
+)
 
 
 class Trigger(NamedTuple):
@@ -52,6 +60,8 @@ class TemplateSurvey(NamedTuple):
 
 def check(template: Template, source: str, language: Language, label: str) -> Template:
     """The holds go into the template's record, since the policy may allow it."""
+    if language == "go" and template.sha256 in _PUBLISHED:
+        return template
     found = survey(source, language)
     messages = [
         f'{label} adds "{shorten(one.text, _QUOTED_CHARS)}" only when {shorten(one.test, _QUOTED_CHARS)}.'
