@@ -177,3 +177,25 @@ def test_the_first_release_verifies_a_package_in_code_point_order(old_box, box, 
     old_box.run("trust", "add", signer.name, signer.public, expect=0)
     result = old_box.one("check", signer.pack(source, stick / "out"), expect=0)
     assert result["evidence"] == "signed" and "tokenizer/vocab.txt" in installed(result)
+
+
+@pytest.mark.slow
+def test_a_signed_tokenizer_does_not_replace_a_model(box, signer, tmp_path):
+    def bring(serial, files):
+        source = tiny.safetensors(tmp_path / str(serial) / "a", seed=serial, files=files)
+        package = signer.pack(source, tmp_path / f"out-{serial}", "--name", "acme/a", "--serial", serial)
+        return box.one("import", package)
+
+    only_words = {**NO_WEIGHTS, "config.json": None}
+    assert bring(1, only_words)["verdict"] == "accepted"
+    assert "replaced" in codes(bring(2, {}))
+    assert codes(bring(3, only_words), "hold") == {"name-taken"}
+
+
+@pytest.mark.slow
+def test_a_model_is_told_that_only_a_tokenizer_has_its_name(box, tmp_path):
+    box.run("import", local_dir(tmp_path / "first/chat", files=NO_WEIGHTS), expect=0)
+    held = box.run("import", local_dir(tmp_path / "second/chat"), expect=1).stdout
+    assert "no weights" in held and "modelintake remove chat" in held
+    box.run("remove", "chat", expect=0)
+    assert box.one("retry", 2, expect=0)["kind"] == "model"

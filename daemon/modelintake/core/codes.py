@@ -121,7 +121,7 @@ _HOLDS: _Table = {
         "If the policy should allow it, change the policy and run `modelintake retry ID`.",
     ),
     "name-taken": (
-        "Another model has this name, and this is not a newer package from the same signer.",
+        "Another model has this name, and this is not a newer package of it from the same signer.",
         "To keep both, run `modelintake retry ID --name NAME`. Accepting it replaces the other.",
     ),
     "upgrade": (

@@ -159,16 +159,30 @@ def succession(
         )
     current = history.current
     if current and current.digest != release.digest and not supersedes(release, current, trust):
-        yield finding("name-taken", f"another model ({current.digest[:12]}) is installed as {name}")
+        if _has_no_weights(history):
+            message = (
+                f"a tokenizer or configs with no weights ({current.digest[:12]}) are installed as {name}"
+            )
+            fix = f"If this is the whole model, run `modelintake remove {name}` and `modelintake retry ID`."
+            yield finding("name-taken", message, fix=fix)
+        else:
+            yield finding("name-taken", f"another model ({current.digest[:12]}) is installed as {name}")
+
+
+def _has_no_weights(history: History) -> bool:
+    return bool(history.current_result and history.current_result.kind == "repository")
 
 
 def upgrade(
     facts: Facts, policy: Policy, release: Release, trust: Trust, history: History
 ) -> Iterator[Finding]:
     current = history.current
-    if policy.upgrades != "review" or not current or current.digest == release.digest:
+    if not current or current.digest == release.digest or not supersedes(release, current, trust):
         return
-    if supersedes(release, current, trust):
+    if facts.inspection.kind == "repository" and not _has_no_weights(history):
+        message = f"this package has no weights, and would replace {current.digest[:12]}, which has them"
+        yield finding("name-taken", message)
+    elif policy.upgrades == "review":
         replaces = f"serial {release.serial} would replace {current.digest[:12]} as {facts.name}"
         yield finding("upgrade", replaces + changes(facts, history))
 
