@@ -185,3 +185,15 @@ def test_a_strangers_name_stays_text_in_the_survey(depot):
     tiny.write(depot.llama / f"{HOSTILE}\udcff.gguf", "theirs")
     (name,) = depot.survey()["llama-server"].foreign
     assert name.isprintable() and name.startswith("a\\x1b[2J\\n") and name.endswith("\\xff")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "call"), [("model.safetensors", "from_pretrained"), ("pytorch_model.bin", "snapshot_download")]
+)
+def test_the_client_line_is_one_that_finds_the_weights(box, tmp_path, name, call):
+    folder = tiny.safetensors(tmp_path / "chat")
+    (folder / "model.safetensors").rename(folder / name)
+    box.policy(runtimes=[{"kind": "hub-cache"}])
+    box.run("import", folder, expect=0)
+    assert call in box.run("show", "chat").stdout

@@ -21,6 +21,7 @@ from modelintake.runtimes.protocol import Unsupported
 from modelintake.system.files import remove_tree, rename_durably, sync_folder, write_durably
 
 _PREFIX = "models--"
+_FOUND_BY_NAME = frozenset({"model.safetensors", "model.safetensors.index.json"})  # by Transformers
 _NAME_CHARS = 96
 _COMMIT_CHARS = 40  # the Hub's client takes only this length for a commit
 
@@ -43,6 +44,8 @@ class HubCache(FolderRuntime):
             library, call = "peft", "AutoPeftModel.from_pretrained"
         elif "modules.json" in uses:
             library, call = "sentence_transformers", "SentenceTransformer"
+        elif _FOUND_BY_NAME.isdisjoint(uses):
+            library, call = "huggingface_hub", "snapshot_download"
         elif len(names := model.inspection.architectures) > 1 and re.fullmatch(
             r"[A-Z]\w+", names[1], re.ASCII
         ):
