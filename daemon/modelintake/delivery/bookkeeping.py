@@ -39,7 +39,8 @@ _OF_DOWNLOADERS = {
 
 def is_named_as_bookkeeping(path: str) -> bool:
     """Enough to leave a file off a screen, and never to delete it."""
-    return path.endswith(".gitattributes") or any(name.search(path) for name, _ in _PATTERNS)
+    endings = (*_OF_SYSTEMS, *_OF_DOWNLOADERS, r"\.gitattributes", r"\.cache/huggingface/.+")
+    return any(_ends_with(ending, path) for ending in endings)
 
 
 def is_bookkeeping(tree: Tree, part: Part) -> bool:
@@ -53,8 +54,12 @@ def is_download_record(tree: Tree, part: Part) -> bool:
     return part.entry.kind == "file" and _is_one_of(_OF_DOWNLOADERS, tree, part)
 
 
+def _ends_with(ending: str, path: str) -> bool:
+    return bool(re.search(rf"(?i)(?:^|/){ending}$", path))
+
+
 def _is_one_of(kinds: dict[str, bytes], tree: Tree, part: Part) -> bool:
-    starts = [start for path, start in kinds.items() if re.search(rf"(?i)(?:^|/){path}$", part.path)]
+    starts = [start for path, start in kinds.items() if _ends_with(path, part.path)]
     if not starts or part.entry.size > limits.BOOKKEEPING_BYTES:
         return False
     try:
