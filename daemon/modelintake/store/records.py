@@ -213,6 +213,12 @@ class StoredStatement(Struct):
     unchecked: tuple[str, ...] = ()
 
 
+class StoredConvertedFile(Struct):
+    path: str
+    source: str
+    source_sha256: str
+
+
 class StoredPackage(Struct, kw_only=True):
     format: int = 1
     name: str
@@ -222,6 +228,7 @@ class StoredPackage(Struct, kw_only=True):
     tags: tuple[str, ...] = ()
     split: tuple[StoredSplit, ...] = ()
     against: tuple[StoredStatement, ...] = ()
+    converted: tuple[StoredConvertedFile, ...] = ()
 
 
 class StoredSignature(Struct):
