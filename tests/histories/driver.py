@@ -63,8 +63,8 @@ def children_in_process():
 
 def command(*arguments):
     """Run `modelintake ARGUMENTS --json`, with errors reported as `main` does."""
-    out = io.TextIOWrapper(io.BytesIO(), write_through=True)
-    with redirect_stdout(out), redirect_stderr(io.StringIO()):
+    out, errors = (io.TextIOWrapper(io.BytesIO(), write_through=True) for _ in range(2))
+    with redirect_stdout(out), redirect_stderr(errors):
         try:
             status = cli.main([*map(str, arguments), "--json"], "modelintake", standalone_mode=False)
         except SystemExit as stop:
