@@ -10,6 +10,7 @@ from fixtures import tiny
 from tests.delivery import sticks
 from tests.delivery.sticks import said
 from tests.support import Signer, codes
+from tests.watching import release
 
 pytestmark = pytest.mark.slow
 
@@ -140,3 +141,11 @@ def test_the_first_release_and_this_one_agree(old_box, stick, tmp_path):
     assert served(box)["acme/tiny"] == before["digest"]
     assert box.one("rename", "acme/pinned", "acme/kept", expect=0)["revisions"] == [sticks.COMMIT]
     box.run("verify", expect=0)
+
+
+@pytest.mark.parametrize("command", ["rename", "alias"])
+def test_one_person_cannot_put_a_model_outside_its_signers_names_where_two_must_approve(box, signer, command):
+    box.policy(approvals=2, signers={"it-team": {"names": ["acme/*"]}})
+    box.run("import", release(signer, 1), expect=0)
+    assert "may not sign" in box.run(command, "acme/a", "office/chat", expect=1).stderr
+    box.run(command, "acme/a", "acme/b", expect=0)

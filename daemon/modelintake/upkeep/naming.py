@@ -25,16 +25,12 @@ def rename(store: Store, policy: Policy, old: str, new: str, reason: str | None)
     _require_no_stranger(store, policy, old, new, is_alias=False)
     with store.commit_lock():
         record = _installed(ledger, old)
-        old, signer = record.result.name, record.result.signer
+        old = record.result.name
         if new == old:
             return record.id
         if new.lower() != old.lower():
             _require_free(store, policy, record, new, is_alias=False)
-        if signer and policy.approvers != 1 and not vouching.in_scope(new, signer, policy):
-            raise Declined(
-                f"{signer} may not sign {new}, and the policy allows no approvals by one person. Add the "
-                "name to that signer's `names` in the policy."
-            )
+        _require_in_scope(policy, record, new)
         binding = ledger.binding(old)
         assert binding
         with store.change():
@@ -58,6 +54,7 @@ def add_alias(store: Store, policy: Policy, name: str, alias: str, reason: str |
         if alias.lower() == name.lower():
             raise Declined(f"{name} is the model's own name. `modelintake rename` changes its spelling.")
         _require_free(store, policy, record, alias, is_alias=True)
+        _require_in_scope(policy, record, alias)
         with store.change():
             aliases.put(ledger.db, name, Alias(alias, by=store.actor))
             _note(store, "alias", record, alias, reason)
@@ -120,6 +117,16 @@ def _require_free(store: Store, policy: Policy, record: Record, wanted: str, *, 
     for clash in rivals(store.root, policy, others, _as(ledger, record, wanted, is_alias)):
         raise Declined(f"{wanted} is not free. {clash.message} Choose another name.")
     _require_newest(ledger, trust_log.checked(ledger)[0].trust, record, wanted)
+
+
+def _require_in_scope(policy: Policy, record: Record, wanted: str) -> None:
+    """An import under such a name would be held, so typing it must not stand in for the approvers."""
+    signer = record.result.signer
+    if signer and policy.approvers != 1 and not vouching.in_scope(wanted, signer, policy):
+        raise Declined(
+            f"{signer} may not sign {wanted}, and the policy allows no approvals by one person. Add the "
+            "name to that signer's `names` in the policy."
+        )
 
 
 def _require_newest(ledger: Ledger, trust: Trust, record: Record, wanted: str) -> None:
