@@ -17,7 +17,7 @@ from modelintake.core import wording
 from modelintake.core.errors import Damaged, Failure, PolicyError, Stopping, UsageError
 from modelintake.core.results import Lingering, OnlyCopy, Progress, Result, Withdrawal, no_progress
 from modelintake.policy.schema import Policy
-from modelintake.store import trust_log
+from modelintake.store import aliases, lineage, trust_log
 from modelintake.store.blobs import QUARANTINE
 from modelintake.store.chain import Link
 from modelintake.store.store import Store, create
@@ -278,13 +278,11 @@ class Box:
         from modelintake.upkeep.removal import remove
 
         with self._caught_up().on_reserve():
+            gone = set(map(str.lower, aliases.names_of(self.store.ledger.db, name)))
             done = remove(self.store, name, reason)
-            lingering = self.register(uploads=False)
-        return done, [
-            item
-            for item in lingering
-            if item.name.lower() == name.lower() or done.result.digest in item.digests
-        ]
+            behind = self.register(uploads=False)
+        versions = lineage.digests_named(self.store.ledger.db, name)
+        return done, [one for one in behind if one.name.lower() in gone or versions.intersection(one.digests)]
 
     def rename(self, old: str, new: str, reason: str | None = None) -> tuple[Result, list[Lingering]]:
         """The model as it now stands, and where it may still be served under the old name."""

@@ -192,3 +192,34 @@ def test_a_withdrawal_says_what_stays(box, tmp_path):
         box.run("import", source, "--name", name, expect=0)
     assert "still installed as two" in box.run("remove", "one", expect=0).stdout
     assert "two keeps its document" in box.run("trust", "deny", sha256(source / "README.md"), expect=0).stdout
+
+
+@pytest.mark.parametrize("how", ["remove", "deny"])
+def test_a_runtime_that_has_only_an_alias_is_named_too(box, signer, how):
+    box.policy(runtimes=[{"kind": "llama-server", "names": ["office/*"]}])
+    result = box.one("import", release(signer, 1), expect=0)
+    box.run("alias", "acme/a", "office/chat", expect=0)
+    assert served(box) == ["office--chat"]
+    said = box.run(*withdrawal(how, signer, result), expect=0).stdout
+    assert "llama-server" in said and "restart" in said and served(box) == []
+
+
+@pytest.mark.parametrize("how", ["remove", "deny"])
+def test_an_alias_that_is_stuck_on_an_earlier_version_fails_a_withdrawal(box, signer, config, how):
+    box.policy(runtimes=[{"kind": "llama-cpp-python", "names": ["office/*"]}])
+    box.run("import", release(signer, 1), expect=0)
+    box.run("alias", "acme/a", "office/chat", expect=0)
+    config.write_text(config.read_text() + "}")
+    result = box.one("import", release(signer, 2))
+    (left,) = box.json(*withdrawal(how, signer, result), expect=1)["lingering"]
+    assert left["name"] == "office/chat"
+
+
+def test_remove_names_an_earlier_version_under_an_alias_that_has_lapsed(box, signer, config):
+    box.policy(runtimes=[{"kind": "llama-cpp-python", "names": ["office/*"]}])
+    box.run("import", release(signer, 1), expect=0)
+    box.run("alias", "acme/a", "office/chat", expect=0)
+    config.write_text(config.read_text() + "}")
+    box.run("remove", "acme/a", expect=1)
+    box.run("import", release(signer, 2))
+    assert [left["name"] for left in box.json("remove", "acme/a", expect=1)["lingering"]] == ["office/chat"]

@@ -30,6 +30,15 @@ def every_name(db: Database) -> tuple[str, ...]:
     return tuple(db.column(f"SELECT name FROM {EVERY_NAME} WHERE current IS NOT NULL ORDER BY name"))
 
 
+def names_of(db: Database, model: str) -> list[str]:
+    """Each name that a runtime may have this model under: its own, its aliases, and free former ones."""
+    query = (
+        "SELECT name FROM aliases WHERE model = ? "
+        f"AND (kind IN ('claimed', 'typed') OR name NOT IN (SELECT name FROM {EVERY_NAME})) ORDER BY name"
+    )
+    return [model, *db.column(query, model)]
+
+
 def model_of(db: Database, alias: str) -> str | None:
     query = "SELECT model FROM aliases WHERE name = ? AND kind IN ('claimed', 'typed')"
     model: str | None = db.value(query, alias)

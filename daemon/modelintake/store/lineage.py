@@ -51,6 +51,12 @@ def has_seen(db: Database, sha256: str) -> bool:
     )
 
 
+def digests_named(db: Database, name: str) -> frozenset[str]:
+    """Of each model that came in under this name, or was renamed to it."""
+    query = "SELECT digest FROM intakes WHERE json_extract(result, '$.name') = ? COLLATE NOCASE"
+    return frozenset(filter(None, db.column(query, name)))
+
+
 def has_voucher(db: Database, digest: str, key: str) -> bool:
     return bool(db.value("SELECT 1 FROM vouchers WHERE digest = ? AND key = ?", digest, key))
 

@@ -106,7 +106,8 @@ def _withdraw(store: Store, case: Revoked, change: Change) -> None:
         files=tuple(replace(file, installed=False) for file in old.files),
         time=text.now(),
     )
-    runtimes, unseen = whereabouts(ledger.registrations(case.name), old.digest)
+    rows = (row for name in aliases.names_of(ledger.db, case.name) for row in ledger.registrations(name))
+    runtimes, unseen = whereabouts(rows, old.digest)
     ownership.forget_files(store, record.id, BLOBS)
     binding = ledger.binding(case.name)
     assert binding

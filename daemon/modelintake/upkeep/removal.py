@@ -22,7 +22,8 @@ def remove(store: Store, name: str, reason: str | None) -> Withdrawal:
                 f"{name} is an alias of {model}. Run `modelintake alias {model} {name} --remove`, or "
                 f"`modelintake remove {model}`."
             )
-        binding, rows = ledger.binding(name), ledger.registrations(name)
+        binding = ledger.binding(name)
+        rows = [row for one in aliases.names_of(ledger.db, name) for row in ledger.registrations(one)]
         record = (
             ledger.record(binding.current or binding.previous or 0) if binding else ledger.last_named(name)
         )
