@@ -17,7 +17,7 @@ import pytest
 from fixtures import broken, tiny
 from tests.delivery.sticks import installed, said
 from tests.support import codes, program, wait_for
-from tests.watching import hashes, sha256
+from tests.watching import hashes, release, sha256
 
 pytestmark = pytest.mark.slow
 
@@ -142,6 +142,32 @@ def test_the_whole_replaces_its_half_unless_somebody_vouched_for_that(box):
         "pinned": False,
     }
     assert codes(box.one("show", 4), "hold") == {"name-taken"}
+
+
+def test_a_model_that_an_admin_named_or_pinned_by_its_file_is_not_outgrown(box):
+    names = ["aliased", "pinned", "renamed"]
+    models = [tiny.gguf(box.drop / f"{name}.gguf", seed=seed) for seed, name in enumerate(names)]
+    start(box)
+    verdicts(box, 3)
+    box.run("alias", "aliased", "office/chat", expect=0)
+    box.run("trust", "pin", sha256(models[1]), expect=0)
+    box.run("rename", "renamed", "office/code", expect=0)
+    before = {result["name"]: result["digest"] for result in box.results("list")}
+    for seed, model in enumerate(models, 3):
+        tiny.gguf(model, seed=seed)
+    assert sorted(verdicts(box, 6)[3:]) == ["accepted", "held", "held"]
+    assert before.items() < {result["name"]: result["digest"] for result in box.results("list")}.items()
+
+
+def test_growing_does_not_push_out_the_version_that_is_kept_for_rollback(box, signer):
+    kept, denied = (box.one("import", release(signer, serial, "a"), expect=0) for serial in (1, 2))
+    box.run("trust", "deny", denied["digest"], expect=0)
+    start(box)
+    for count in (1, 2):
+        tiny.gguf(box.drop / "a.gguf", seed=2 + count)
+        assert verdicts(box, count) == ["accepted"] * count
+    assert box.json("show", 3)["history"][-1]["kind"] == "superseded"
+    assert box.one("rollback", "a", expect=0)["digest"] == kept["digest"]
 
 
 def test_a_copy_of_an_installed_model_gains_no_right_to_its_name_by_growing(box, tmp_path):

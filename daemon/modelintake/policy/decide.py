@@ -45,7 +45,7 @@ def decide(
     """Without a `trial`, this is the verdict so far: a trial may start only if it is `accepted`."""
     evidence = vouching.weigh(facts, policy, trust)
     restores = bool(waiver and waiver.restores)
-    outgrown = [one for one in history.outgrown if one.digest not in trust.pins]
+    outgrown = [one for one in history.outgrown if vouching.gives_way(one, trust)]
     history = _without(history, outgrown, facts.name)
 
     # 1. What no policy and no approval can change, and what the examination noticed.

@@ -1,7 +1,7 @@
 """What goes into a decision: the facts about a model, and what the ledger remembers of it."""
 
 import hashlib
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import Literal
 
 import msgspec
@@ -60,16 +60,22 @@ class Facts(Struct, frozen=True):
         return [file for file in self.loaded if file.change == "added"]
 
     @property
-    def former_digests(self) -> list[str]:
-        """The digest that release a3dfdd8 gave this model, or each of the models that it saw here."""
-        if self.digest is None:
+    def former_identities(self) -> list[Identity]:
+        """What release a3dfdd8 took this model for, or each of the models that it saw here."""
+        if (today := self.identity) is None:
             return []
         dropped = [file for file in self.staged.files if file.path in self.inspection.dropped]
         files = {f.path: f.sha256 or "" for f in (*self.loaded, *dropped) if f.change != "added"}
-        models = [model.paths for model in self.staged.former] or [{path: path for path in files}]
-        return [
-            digest_of((old, files[new]) for new, old in paths.items() if new in files) for paths in models
-        ]
+        found = []
+        for paths in [model.paths for model in self.staged.former] or [{path: path for path in files}]:
+            own = {old: files[new] for new, old in paths.items() if new in files}
+            weights = today.weights.intersection(own.values())
+            found.append(Identity(digest_of(own.items()), _content_of(own.values()), weights))
+        return found
+
+    @property
+    def former_digests(self) -> list[str]:
+        return [identity.digest for identity in self.former_identities]
 
     @property
     def digests(self) -> set[str]:
@@ -83,7 +89,7 @@ class Facts(Struct, frozen=True):
             return None
         weights = self.essential
         main = [file for file in weights if file.path not in self.inspection.projectors] or weights
-        content = digest_of(("", sha256) for sha256 in {file.sha256 or "" for file in self.loaded})
+        content = _content_of(file.sha256 or "" for file in self.loaded)
         archive = self.staged.archive
         return Identity(
             digest, content, frozenset(f.sha256 or "" for f in main), archive.sha256 if archive else None
@@ -111,6 +117,10 @@ class Facts(Struct, frozen=True):
         return _with_variant(
             package.name, self.staged.variant if signature.variant is None else signature.variant
         )
+
+
+def _content_of(hashes: Iterable[str]) -> str:
+    return digest_of(("", sha256) for sha256 in set(hashes))
 
 
 def _with_variant(name: str, quantisation: str | None) -> str:
@@ -160,10 +170,12 @@ class NameUse(Struct, frozen=True):
 
 
 class Outgrown(Struct, frozen=True):
-    """A name that holds an earlier part of the dropped entry in hand, for which nobody vouched."""
+    """A name that holds an earlier part of the dropped entry in hand, with no signer or approval."""
 
     name: str
     digest: str
+    facts: Facts
+    has_typed_alias: bool
 
 
 class History(Struct, frozen=True):

@@ -10,7 +10,7 @@ from modelintake.core import names, text
 from modelintake.core.evidence import Level, Signature, Trust, TrustedKey
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Use
-from modelintake.policy.facts import Facts, History, Relative, Serial
+from modelintake.policy.facts import Facts, History, Outgrown, Relative, Serial
 from modelintake.policy.schema import Policy
 
 
@@ -123,6 +123,11 @@ def outranks(old: Serial, new: Serial, trust: Trust) -> bool:
     return ahead and old.digest != new.digest and same_signer(old.key, new.key, trust)
 
 
+def gives_way(part: Outgrown, trust: Trust) -> bool:
+    """Whether a dropped entry that grew may replace this. A name that an admin typed is not its to take."""
+    return not (_pinned(part.facts, trust) or part.facts.given_name or part.has_typed_alias)
+
+
 # Revocations, denials and removals
 
 
@@ -186,6 +191,9 @@ def removed(facts: Facts, evidence: Evidence, history: History) -> Iterator[Find
         return
     if any(one.withdrawn for one in _same_content(facts, history)):
         yield finding("withdrawn", "an admin removed or rolled back this very model")
+    elif any(one.withdrawn for one in _any_edition(facts, history)):
+        message = "an admin removed or rolled back the model that an earlier release took these files for"
+        yield finding("withdrawn", message)
     elif any(one.withdrawn for one in history.relatives) and not _vouched_anew(evidence):
         yield finding("withdrawn", "an admin removed or rolled back a model with these weights")
 
@@ -218,7 +226,7 @@ def _denials(facts: Facts, trust: Trust, history: History, of_relatives: frozens
             for file in model.loaded
             if file.sha256 in trust.denied
         ]
-        for one in () if found else _same_content(model, history):
+        for one in () if found else _any_edition(model, history):
             if denied := _is_denied(one, of_relatives):
                 found.append(
                     finding("revoked", f"its files are those of {denied}, which is denied on this box")
@@ -259,6 +267,12 @@ def _keys(relatives: Iterable[Relative], trust: Trust) -> dict[str, TrustedKey]:
 def _same_content(facts: Facts, history: History) -> list[Relative]:
     identity = facts.identity
     return [one for one in history.relatives if identity and one.identity.content == identity.content]
+
+
+def _any_edition(facts: Facts, history: History) -> list[Relative]:
+    """The same content, by today's rules or by a3dfdd8's. This only ever counts against a model."""
+    contents = {one.content for one in (facts.identity, *facts.former_identities) if one}
+    return [one for one in history.relatives if one.identity.content in contents]
 
 
 def _shortfalls(facts: Facts, trust: Trust) -> Iterator[Finding]:

@@ -136,7 +136,12 @@ def _bind(store: Store, facts: Facts, decision: Decision, number: int, why: Acti
     assert identity
     old = ledger.binding(name) or Binding(name, None, None)
     replaced = ledger.digest_under(name)
-    previous = ledger.record((old.current if decision.is_new and old.current else old.previous) or 0)
+    # An earlier part of this very entry is no version, and must not push out one that is.
+    steps_back = decision.is_new and old.current
+    if steps_back and old.previous and old.name in decision.outgrown:
+        steps_back = False
+        store.note("superseded", intake=old.current, detail={"by": number})
+    previous = ledger.record((old.current if steps_back else old.previous) or 0)
     if previous and previous.result.digest == identity.digest:
         previous = None
     ownership.set_binding(store, old.name, number, previous.id if previous else None)

@@ -33,10 +33,15 @@ def _includes(staged: Staged, origin: str) -> bool:
 
 
 def outgrown(ledger: Ledger, facts: Facts) -> tuple[Outgrown, ...]:
-    """The names that an earlier part holds, unless a signer, a pin or an approval vouched for it."""
+    """The names that an earlier part holds, unless it was accepted on a signature, pin or approval."""
     query = (
-        "SELECT name, digest FROM names JOIN intakes ON id = current WHERE id = ? "
+        "SELECT name, digest, name IN (SELECT model FROM aliases WHERE kind = 'typed') "
+        "FROM names JOIN intakes ON id = current WHERE id = ? "
         "AND json_extract(result, '$.evidence') IN ('none', 'checksum') "
         "AND json_extract(result, '$.approval') IS NULL AND digest NOT IN (SELECT digest FROM vouchers)"
     )
-    return tuple(Outgrown(*row) for number in facts.earlier for row in ledger.db.run(query, number))
+    return tuple(
+        Outgrown(name, digest, ledger.facts(number), bool(has_typed_alias))
+        for number in facts.earlier
+        for name, digest, has_typed_alias in ledger.db.run(query, number)
+    )

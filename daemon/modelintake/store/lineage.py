@@ -8,14 +8,13 @@ from modelintake.store.database import Database
 
 
 def learn(db: Database, facts: Facts) -> None:
-    for identity in _identities(facts):
+    """An earlier edition is learned as what its own files make it, so that a delivery cannot colour it."""
+    former = [one for one in facts.former_identities if one.digest != facts.digest]
+    for identity in (*_identities(facts), *former):
         row = (identity.digest, identity.archive or "", identity.content)
         db.run("INSERT OR IGNORE INTO identities VALUES (?, ?, ?)", *row)
         for sha256 in identity.weights:
             db.run("INSERT OR IGNORE INTO weight_files VALUES (?, ?)", identity.digest, sha256)
-        for digest in facts.former_digests if identity.digest == facts.digest else ():
-            if not db.value("SELECT 1 FROM identities WHERE digest = ?", digest):
-                db.run("INSERT INTO identities VALUES (?, '', '')", digest)  # only so that it was seen
 
 
 def relatives(db: Database, facts: Facts) -> tuple[Relative, ...]:
