@@ -1,7 +1,4 @@
-import os
-import pty
 import re
-import subprocess
 import sys
 
 import click
@@ -9,26 +6,12 @@ import pytest
 
 from fixtures import tiny
 from modelintake.cli import cli
+from tests.cli.terminal import raw, unstyled
 from tests.support import COMMAND
 
 
-def on_a_terminal(*command):
-    ours, theirs = pty.openpty()
-    env = {**os.environ, "TERM": "xterm", "COLUMNS": "120"}
-    with (
-        subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=env),
-        open(ours, "rb", 0) as screen,
-    ):
-        os.close(theirs)
-        seen = b""
-        with pytest.raises(OSError):  # how a terminal ends
-            while True:
-                seen += screen.read(4096)
-    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", seen.decode())
-
-
 def test_import_shows_a_bar_with_speed_and_time_left(box, tmp_path):
-    screen = on_a_terminal(COMMAND, "--root", box.root, "import", tiny.gguf(tmp_path / "a.gguf"))
+    screen = unstyled(raw(COMMAND, "--root", box.root, "import", tiny.gguf(tmp_path / "a.gguf"), columns=120))
     assert re.search(r"Copying a .*B .*(/s|\?) +[-\d]+:[-\d]+:[-\d]+", screen)
     assert "Accepted a (intake 1)" in screen
 

@@ -22,7 +22,7 @@ def command(
     the exit code is 1 if a runtime may still answer to it.
     """
     if other is None and not remove:
-        raise click.UsageError("Give the model and its alias: modelintake alias NAME OTHER.")
+        raise click.UsageError("Give the model and its alias: `modelintake alias NAME OTHER`.")
     other = other or name
     with open_box(root) as box:
         result, lingering = (box.unalias if remove else box.alias)(name, other, reason)

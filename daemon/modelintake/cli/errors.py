@@ -73,6 +73,6 @@ def _describe(error: BaseException) -> list[str]:
 _ADVICE = {
     errno.EACCES: "Check its owner and mode, or run the command with sudo.",
     errno.ENOENT: "Check the path.",
-    errno.ENOSPC: "Make room with `modelintake purge` or `modelintake remove`, then try again.",
+    errno.ENOSPC: "Make room with `modelintake purge ID` or `modelintake remove NAME`, then try again.",
     errno.EIO: "Check the disk, then run `modelintake verify`.",
 }

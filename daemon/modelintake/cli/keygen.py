@@ -3,7 +3,7 @@ import shlex
 import click
 
 from modelintake.cli.common import emit, json_option
-from modelintake.cli.screen import say
+from modelintake.cli.screen import keep_whole, say
 from modelintake.cli.signing import passphrase
 from modelintake.packing.keypair import generate, key_files
 from modelintake.trust.edits import signer_from
@@ -30,4 +30,5 @@ def command(name: str, no_passphrase: bool, as_json: bool) -> None:
     say(f"Public key:  {public}")
     say(f"Fingerprint: {fingerprint}")
     say("On the box, run this and compare the fingerprint that it prints:")
-    say(f"  sudo modelintake trust add {signer_from(public)} {shlex.quote(public.name)}")
+    keep_whole(add := f"sudo modelintake trust add {signer_from(public)} {shlex.quote(public.name)}")
+    say(f"  {add}")

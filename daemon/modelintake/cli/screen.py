@@ -24,9 +24,12 @@ _program: str | None = None
 _paths: list[str] = []
 
 
-def speak_of(root: Root, *, from_environment: bool) -> None:
-    """Have suggested commands reach this root, as the running one did."""
+def speak_of(root: Root | None, *, from_environment: bool = False) -> None:
+    """Have suggested commands reach this root, as the running one did. None is a box elsewhere."""
     global _program
+    if root is None:
+        _program = None
+        return
     logged_in_as_root = root.is_system and hasattr(os, "geteuid") and os.geteuid() == 0
     is_bare = from_environment or (logged_in_as_root and "SUDO_USER" not in os.environ)
     _program = text.printable("modelintake" if is_bare else root.command)

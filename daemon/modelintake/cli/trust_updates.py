@@ -8,7 +8,7 @@ import click
 from msgspec.structs import replace
 
 from modelintake.cli.common import emit, json_option, reason_option
-from modelintake.cli.screen import say
+from modelintake.cli.screen import say, speak_of
 from modelintake.cli.signing import key_option, out_argument, serial_option, signing_key
 from modelintake.cli.trust_changes import dry_run_option, report
 from modelintake.core import limits
@@ -84,9 +84,12 @@ def pack(
     if as_json:
         emit(path=str(out), serial=serial, changes=changes)
         return
+    speak_of(None)
     for line in changes:
         say(line)
-    say(f"{out} is trust update {serial}, written and synced. On the box: sudo modelintake trust apply PATH")
+    say(
+        f"{out} is trust update {serial}, written and synced. On the box: `sudo modelintake trust apply PATH`"
+    )
 
 
 def _policy_text(path: Path) -> str:

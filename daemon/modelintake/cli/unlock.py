@@ -28,7 +28,7 @@ def command(root: Root, device: str | None, as_json: bool) -> None:
     if as_json:
         emit(unlocked=f"/dev/{volume.name}")
     else:
-        say(f"Unlocked {volume.title}, read-only. For the verdicts: systemctl status modelintake")
+        say(f"Unlocked {volume.title}, read-only. For the verdicts: `systemctl status modelintake`")
 
 
 def _password(question: str) -> bytes:

@@ -75,7 +75,7 @@ _REFUSALS: _Table = {
     "remote-code": (
         "The model asks a loader to import, run or fetch code.",
         "To use the loader's built-in code instead, run `modelintake retry ID --strip-code` here, "
-        "or `modelintake pack --strip-code` on the workstation.",
+        "or `modelintake pack --strip-code SOURCE OUT --key KEY` on the workstation.",
     ),
     "unsafe-path": (
         "A link, archive member, index or setting leads out of the model or to a file of another kind, "
@@ -113,7 +113,8 @@ _REFUSALS: _Table = {
 _HOLDS: _Table = {
     "unverified": (
         "The evidence is below what the policy requires.",
-        "Bring it signed (`modelintake pack`), or pin its digest with `modelintake trust pin`.",
+        "Bring it signed (`modelintake pack SOURCE OUT --key KEY`), or pin its digest with "
+        "`modelintake trust pin DIGEST`.",
     ),
     "against-policy": (
         "The policy does not allow this format, size, licence or architecture, restricts licences and the "
@@ -135,7 +136,7 @@ _HOLDS: _Table = {
     "withdrawn": (
         "An admin removed or rolled back this model or its weights, and a stick or drop folder brings it "
         "again. Or its weights are those of a denied model.",
-        "Delete it from the stick, or install it on purpose with `modelintake import`.",
+        "Delete it from the stick, or install it on purpose with `modelintake import PATH`.",
     ),
     "derived": (
         "The model was made on this box by `--strip-code`, so nobody has signed it.",
@@ -154,7 +155,7 @@ _HOLDS: _Table = {
     ),
     "tokenizer-tampered": (
         "The tokenizer rewrites words, or the vocabulary, merges and ids inside one file disagree.",
-        "Fetch the model again from its publisher. `modelintake diff` shows how the two differ.",
+        "Fetch the model again from its publisher. `modelintake diff A B` shows how the two differ.",
     ),
     "missing-companion": (
         "The weights have no config, or the config has no tokenizer.",
@@ -198,12 +199,12 @@ _NOTES: _Table = {
     ),
     "signature-partial": (
         "A loader would read a file that the signature leaves out, so the model is not `signed`.",
-        "Remove that file, or sign the whole folder again with `modelintake pack`.",
+        "Remove that file, or sign the whole folder again with `modelintake pack SOURCE OUT --key KEY`.",
         Trait.SIGNATURE | Trait.OF_THIS_COPY,
     ),
     "signature-unreadable": (
         "A signature could not be checked, so it counts for nothing.",
-        "Sign the model again with `modelintake pack`.",
+        "Sign the model again with `modelintake pack SOURCE OUT --key KEY`.",
         Trait.SIGNATURE,
     ),
     "signature-expired": (
@@ -335,7 +336,8 @@ _FAILURES: _Table = {
     ),
     "no-space": (
         "The disk or the quarantine has no room.",
-        "Free some room with `modelintake purge` or `modelintake remove`, then bring the model again.",
+        "Free some room with `modelintake purge ID` or `modelintake remove NAME`, then bring the model "
+        "again.",
     ),
     "stalled": (
         "Another command's trial holds the memory, and that command has been stopped.",

@@ -163,6 +163,6 @@ def _fault(file: File, path: str, role: Role) -> Finding:
                 "unsafe-path",
                 "This is a hard link to a file outside the delivery. It was not read.",
                 file=path,
-                fix="Copy the file with `cp`, or give its own folder to `modelintake import`.",
+                fix="Copy the file with `cp`, or run `modelintake import PATH` on its own folder.",
             )
     return finding("unsafe-path", "This is a FIFO, a socket or a device. It was not opened.", file=path)

@@ -52,13 +52,15 @@ def _space(root: Root, policy: Policy, ledger: Ledger) -> Iterator[Check]:
         yield problem(
             "space",
             f"{text.size(free)} is free, and `min_free_space` is {text.size(policy.min_free_space)}.",
-            "Make room with `modelintake purge` or `modelintake remove`, or lower the setting.",
+            "Make room with `modelintake purge ID` or `modelintake remove NAME`, or lower the setting.",
         )
     else:
         yield ok("space", f"room for {text.size(free - policy.min_free_space)} of models")
     if quarantine >= _NEARLY_FULL * policy.max_quarantine_size:
         message = f"The quarantine holds {text.size(quarantine)} of {text.size(policy.max_quarantine_size)}."
-        yield warning("space", message, "Empty it with `modelintake purge`, or raise `max_quarantine_size`.")
+        yield warning(
+            "space", message, "Empty it with `modelintake purge ID`, or raise `max_quarantine_size`."
+        )
 
 
 def _runtimes(root: Root, policy: Policy, ledger: Ledger) -> Iterator[Check]:
@@ -72,7 +74,7 @@ def _runtimes(root: Root, policy: Policy, ledger: Ledger) -> Iterator[Check]:
             yield ok("runtimes", f"{where}: {runtime.detail}")
         if runtime.foreign:
             listed = text.some(runtime.foreign, len(runtime.foreign))
-            fix = "Remove each one there, or bring it in with `modelintake import`."
+            fix = "Remove each one there, or bring it in with `modelintake import PATH`."
             yield warning(
                 "runtimes", f"{where} has models that did not come through modelintake: {listed}.", fix
             )

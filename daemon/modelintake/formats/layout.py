@@ -59,8 +59,8 @@ def check_length(layout: TensorLayout, file: BinaryIO) -> None:
             raise Refusal(
                 "incomplete",
                 f"{message} It stops at 4 GiB less one byte, the largest file that FAT32 can hold.",
-                fix="Format the stick as exFAT and copy the file again, or use `modelintake pack`, "
-                "which can split large files.",
+                fix="Format the stick as exFAT and copy the file again, or use "
+                "`modelintake pack SOURCE OUT --key KEY`, which can split large files.",
             )
         raise Refusal("incomplete", message)
     if size > layout.padded_end:

@@ -79,7 +79,7 @@ def _require_faithful(found: Comparison) -> None:
     else:
         return
     lines = [f"  {item.part}: {item.where}: {text.shorten(item.message, 300)}" for item in listed[:5]]
-    lines += [f"  and {len(listed) - 5:,} more, which `modelintake diff` lists"] * (len(listed) > 5)
+    lines += [f"  and {len(listed) - 5:,} more, which `modelintake diff A B` lists"] * (len(listed) > 5)
     advice = "To sign it with this outcome stated, add --sign-anyway."
     raise Declined(
         "\n".join([f"{problem}, so nothing was signed. Weights: {found.weights}.", *lines, advice])

@@ -65,7 +65,7 @@ def box_key(root: Root) -> ec.EllipticCurvePrivateKey:
 def open_key(path: Path, passphrase: Callable[[], bytes]) -> ec.EllipticCurvePrivateKey:
     """`passphrase` is asked only if the key has one."""
     pem = decode(read_bounded(path, limits.KEY_FILE_BYTES)).encode()
-    wanted = "Use the NAME.key that `modelintake keygen` wrote."
+    wanted = "Use the NAME.key that `modelintake keygen NAME` wrote."
     if b"OPENSSH PRIVATE KEY" in pem:
         raise UsageError(f"{path} is an SSH key. Add it with `ssh-add`, and give --key ssh-agent.")
     if b"PUBLIC KEY" in pem and b"PRIVATE KEY" not in pem:

@@ -11,7 +11,7 @@ from modelintake.core.results import Result
 from modelintake.policy.facts import Facts
 from modelintake.policy.schema import Policy
 
-BY_NUMBER = re.compile(r"\b(approve|retry|review|try|purge|show) ID\b")
+BY_NUMBER = re.compile(r"\b(approve|retry|review|try|show) ID\b")
 # The sentences that are added below, and those that release a3dfdd8 stored.
 _OFFERS = re.compile(
     r" To accept it as it is, [^`]*`modelintake approve \w+ --reason TEXT`\."

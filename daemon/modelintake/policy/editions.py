@@ -86,7 +86,8 @@ def _earlier(current: Facts, edition: Edition, examine: Examine, why: str) -> li
 
 def _notes(current: Facts, why: str) -> Iterator[Finding]:
     fix = (
-        "If you want it, read it. Then bring the whole signed (`modelintake pack`), or run "
+        "If you want it, read it. Then bring the whole signed "
+        "(`modelintake pack SOURCE OUT --key KEY`), or run "
         f"`modelintake trust pin {current.digest}` and bring it again."
     )
     for file in current.added:

@@ -51,7 +51,7 @@ def other_files(facts: Facts, policy: Policy) -> Iterator[Finding]:
                 "pickle" if filenames.is_pickle_name(file.path) else "unsupported-format",
                 "the policy says `other_files: refuse`, so this file refuses the whole model",
                 file=file.path,
-                fix="Bring the model without this file. `modelintake pack` leaves such files out.",
+                fix="Bring the model without this file. Packing leaves such files out.",
             )
 
 
@@ -60,7 +60,7 @@ def evidence(facts: Facts, policy: Policy, evidence: Evidence) -> Iterator[Findi
     if facts.staged.weightless == "unproven" and not required.meets(Level.PINNED):
         required = Level.PINNED
     if not evidence.level.meets(required):
-        ways = ["Bring it signed (`modelintake pack`)"]
+        ways = ["Bring it signed (`modelintake pack SOURCE OUT --key KEY`)"]
         if Level.PINNED.meets(required):
             ways.append(f"run `modelintake trust pin {facts.digest}` and `modelintake retry ID`")
         if required is Level.CHECKSUM:

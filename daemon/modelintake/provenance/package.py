@@ -9,7 +9,7 @@ from modelintake.core.evidence import PACKAGE_FILE, Package, Versioned
 FORMAT = 1
 MAX_SERIAL = 2**63 - 1  # the ledger's largest number
 
-_PACK_AGAIN = "Pack the model again with `modelintake pack`."
+_PACK_AGAIN = "Pack the model again with `modelintake pack SOURCE OUT --key KEY`."
 
 
 def read_package(data: bytes) -> Package:

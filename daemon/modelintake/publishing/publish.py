@@ -164,7 +164,7 @@ class _Pass:
                 wanted[wish.repository].append(wish)
                 continue
             message = f"{name} was not published as {wish.repository}:{wish.tag}, which is {owner}."
-            fix = "Give one of them another name with `modelintake rename`."
+            fix = "Give one of them another name with `modelintake rename OLD NEW`."
             self._outcome.problems.append(Problem(self._rules.url, message, fix))
         return wanted
 

@@ -98,7 +98,7 @@ class RemoteRepository:
             return there
         raise RegistryError(
             f"{self.record.name}:{entry.tag} holds something that this box did not push, and was left alone.",
-            f"Delete it there, or give the model another name with `modelintake rename`, {AGAIN}",
+            f"Delete it there, or give the model another name with `modelintake rename OLD NEW`, {AGAIN}",
         )
 
     def _counted(self, name: str, layers: Mapping[str, Layer]) -> Iterator[tuple[str, Body]]:

@@ -28,7 +28,7 @@ def merged(model: Model, folder: Path, spare: int, claims: Claims) -> Iterator[t
 
     def fitting(claimed: int) -> int:
         if shutil.disk_usage(folder).free < size + spare + claimed:
-            fix = "Free some room with `modelintake purge` or `modelintake remove`."
+            fix = "Free some room with `modelintake purge ID` or `modelintake remove NAME`."
             raise NotNow(f"Merging the shards needs {text.size(size)} of the disk for a while.", fix)
         return size
 

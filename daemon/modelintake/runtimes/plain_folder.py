@@ -12,7 +12,7 @@ from modelintake.runtimes.protocol import NotNow
 from modelintake.system.files import rename_durably, sync_folder
 from modelintake.trial import parts
 
-_RENAME = "Give one of the two another name, with `modelintake rename`."
+_RENAME = "Give one of the two another name, with `modelintake rename OLD NEW`."
 
 
 class PlainFolder(FolderRuntime):

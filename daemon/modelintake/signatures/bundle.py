@@ -126,7 +126,8 @@ class Bundle:
         if read.message_signature is not None:
             raise Unreadable(
                 "a bundle for one file, from `sigstore sign` or `cosign sign-blob`, is not supported",
-                fix="Sign the model's folder with `model_signing sign` or `modelintake pack`.",
+                fix="Sign the model's folder with `model_signing sign` or "
+                "`modelintake pack SOURCE OUT --key KEY`.",
             )
         if read.dsse_envelope is None:
             raise Unreadable("it is not a whole Sigstore bundle (it has no `dsseEnvelope`)")

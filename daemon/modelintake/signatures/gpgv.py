@@ -63,7 +63,7 @@ def _judge(status: Status, ours: dict[str, TrustedKey], *, is_text: bool) -> Att
         return attestation
     material = OpenPgpKey.stored(key.material)
     if key.state == "active" and ("REVKEYSIG" in status or _is_revoked(material, signing)):
-        fix = "Add the owner's export of the key again with `modelintake trust add`, which records that."
+        fix = "To record that, add the owner's export of the key with `modelintake trust add NAME FILE`."
         raise Unreadable("its owner has revoked the key that made it", fix)
     if hash_algorithm in packets.WEAK_HASHES:
         raise Unreadable("it uses a hash as weak as SHA-1", "Sign it again with `gpg --digest-algo SHA256`.")

@@ -218,5 +218,6 @@ def renewal(fingerprint: str) -> str:
     """What to do about a key that `OpenPgpKey.weakly_signed` names."""
     return (
         f"Have its owner run `gpg --cert-digest-algo SHA256 --quick-set-expire {fingerprint} 2y`, and the "
-        "same with '*' at the end for the subkeys. Then add the new export with `modelintake trust add`."
+        "same with '*' at the end for the subkeys. Then add the new export with "
+        "`modelintake trust add NAME FILE`."
     )

@@ -80,7 +80,7 @@ def _put_aside(deaths: int) -> Failure:
         "internal-error",
         f"the daemon stopped dead {deaths} times while taking this, so it is put aside, untouched",
         fix="See why in `journalctl -u modelintake`. To try again, copy it afresh or use "
-        "`modelintake import`.",
+        "`modelintake import PATH`.",
     )
 
 

@@ -141,7 +141,7 @@ def _overflow(store: Store, facts: Facts, areas: set[tuple[str, str]], policy: P
         "left-in-place",
         f"the quarantine holds {text.size(used)} of its {text.size(policy.max_quarantine_size)}, "
         f"and cannot take {text.size(needed)} more",
-        fix="Make room with `modelintake purge`, or raise `max_quarantine_size` in the policy.",
+        fix="Make room with `modelintake purge ID`, or raise `max_quarantine_size` in the policy.",
     )
 
 

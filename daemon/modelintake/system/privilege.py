@@ -78,7 +78,7 @@ def account_to_become(root: Root) -> Account | None:
         except KeyError:
             raise UsageError(
                 f"There is no user {SERVICE_USER}, so the package is not installed here. Install it, "
-                "or keep everything in one folder: modelintake --root DIR init"
+                "or keep everything in one folder: `modelintake --root DIR init`"
             ) from None
     else:
         try:
@@ -110,7 +110,7 @@ def become_service_user(root: Root) -> None:
             raise UsageError(f"Only root can reach {root.state}. Run this command with sudo.")
         raise UsageError(
             f"There is no {root.state}. Install the package and run this command with sudo, "
-            "or keep everything in one folder: modelintake --root DIR init"
+            "or keep everything in one folder: `modelintake --root DIR init`"
         )
 
 

@@ -29,7 +29,7 @@ _PGP_SIGNATURES = (b"\x88", b"\x89", b"\x8a", b"\xc2")
 _STATES = ("active", "retired", "revoked")
 
 _KINDS = (
-    "a public key from `modelintake keygen` or OpenSSL, a certificate, an exported OpenPGP key, an SSH "
+    "a public key from `modelintake keygen NAME` or OpenSSL, a certificate, an exported OpenPGP key, an SSH "
     "public key, a minisign public key or a Sigstore trusted root"
 )
 
@@ -187,7 +187,7 @@ def _from_der(signer: str, data: bytes, subject: str | None) -> TrustedKey:
 def _plain(signer: str, key: object) -> TrustedKey:
     if not isinstance(key, ec.EllipticCurvePublicKey) or key.curve.name not in bundle.HASHES:
         raise NotAKey(
-            "is not a P-256, P-384 or P-521 key, as model signatures need. Use `modelintake keygen`"
+            "is not a P-256, P-384 or P-521 key, as model signatures need. Use `modelintake keygen NAME`"
         )
     return TrustedKey(signer, "key", bundle.fingerprint(key), bundle.public_pem(key).decode())
 

@@ -100,7 +100,7 @@ def remarks(entry: TrustedKey) -> list[str]:
     lines = [
         f"The owner has revoked the subkey {subkey}, so what it signed no longer counts. The rest of the "
         "key is not affected. A model that the first release took in is recorded under the primary "
-        "key, so it stays: if this subkey signed one, run `modelintake remove` on it."
+        "key, so it stays: if this subkey signed one, run `modelintake remove NAME`."
         for subkey in entry.revoked_subkeys
     ]
     lines += [

@@ -40,7 +40,7 @@ POLICY_TYPE = "application/vnd.modelintake.trust-policy+json"
 # away unnoticed, and it is no new field, which the first release would refuse.
 POLICY_ENDING = b"\n\n"
 
-_MAKE_AGAIN = "Make it again with `modelintake trust pack`."
+_MAKE_AGAIN = "Make it again, as `modelintake trust pack --help` describes."
 
 
 class Update(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

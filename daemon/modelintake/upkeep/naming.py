@@ -52,7 +52,9 @@ def add_alias(store: Store, policy: Policy, name: str, alias: str, reason: str |
         record = _installed(ledger, name)
         name = record.result.name
         if alias.lower() == name.lower():
-            raise Declined(f"{name} is the model's own name. `modelintake rename` changes its spelling.")
+            raise Declined(
+                f"{name} is the model's own name. `modelintake rename {name} NEW` changes its spelling."
+            )
         _require_free(store, policy, record, alias, is_alias=True)
         _require_in_scope(policy, record, alias)
         with store.change():

@@ -17,7 +17,7 @@ def set_up(root: Root, policy: str) -> bool:
     account_to_become(root)  # says so if the package has not made its user
     if root.is_system and os.geteuid() != 0:
         raise UsageError(
-            "Run this command with sudo, or keep everything in one folder: modelintake --root DIR init"
+            "Run this command with sudo, or keep everything in one folder: `modelintake --root DIR init`"
         )
     for folder in (root.config, root.trust, root.drop, root.state):
         if not folder.is_dir():

@@ -14,7 +14,7 @@ _TABLES = (*transformers_rules.RULES, *library_rules.RULES, *tokenizer_rules.RUL
 _VOCABULARY_FILE = re.compile(r"(?!.*config).*(?:vocab|added_tokens).*")
 _REMOVE = (
     "To drop this setting, run `modelintake retry ID --strip-code` here, "
-    "or `modelintake pack --strip-code` on the workstation."
+    "or `modelintake pack --strip-code SOURCE OUT --key KEY` on the workstation."
 )
 _NO_WAY_ROUND = (
     "The model cannot do without this setting, so `--strip-code` does not help. "
