@@ -223,3 +223,16 @@ def test_remove_names_an_earlier_version_under_an_alias_that_has_lapsed(box, sig
     box.run("remove", "acme/a", expect=1)
     box.run("import", release(signer, 2))
     assert [left["name"] for left in box.json("remove", "acme/a", expect=1)["lingering"]] == ["office/chat"]
+
+
+def test_a_withdrawal_gives_the_way_back_to_a_served_name(box, signer):
+    first, second = (box.one("import", release(signer, serial), expect=0) for serial in (1, 2))
+    box.run("alias", "acme/a", "chat", expect=0)
+    assert "`modelintake rollback acme/a`" in box.run("rollback", "chat", expect=2).stderr
+    said = box.run("trust", "deny", second["digest"], expect=0).stdout
+    assert "`modelintake rollback acme/a`" in said and "answered to chat" in said
+    assert box.one("rollback", "acme/a", expect=0)["digest"] == first["digest"]
+    box.run("alias", "acme/a", "chat", expect=0)
+    assert served(box) == ["acme--a", "chat"]
+    box.run("import", release(signer, 3), expect=0)
+    assert "run `modelintake rollback" not in box.run("trust", "revoke", signer.name, expect=0).stdout

@@ -97,7 +97,8 @@ _REFUSALS: _Table = {
     ),
     "revoked": (
         "Its signer is revoked, only a revoked signer vouched for it, or it is denied, under any file names.",
-        "If the model is sound, fetch it afresh and have a current signer pack it.",
+        "After a revocation, fetch the model afresh and have a current signer pack it. A denial cannot be "
+        "undone, so use another model or version.",
     ),
     "over-limit": (
         "Something is past a stated limit of size, count or depth.",

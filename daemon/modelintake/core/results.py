@@ -208,6 +208,8 @@ class Withdrawal(Struct, frozen=True):
     unseen: tuple[str, ...] = ()  # those among them whose server cannot be asked
     remains_as: tuple[str, ...] = ()  # other names under which the same model is still installed
     only_copies: tuple[OnlyCopy, ...] = ()
+    aliases: tuple[str, ...] = ()  # those that went with it
+    can_roll_back: bool = False  # its name is empty, and still has a previous version
 
 
 class Problem(Struct, frozen=True):

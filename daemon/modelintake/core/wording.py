@@ -60,10 +60,19 @@ def withdrawal(done: Withdrawal, behind: Sequence[Lingering]) -> list[str]:
             f"Moved the previous version of {what} into the quarantine, so `rollback` cannot bring it back."
         ]
     if any(result.digest in item.digests for item in behind):
-        return [f"Moved {what} into the quarantine. A runtime may still serve it."]
-    if not done.runtimes:
-        return [f"Moved {what} into the quarantine. No runtime had it."]
-    return [f"Withdrew {what} from {text.some(done.runtimes)} into the quarantine.", *unseen(done)]
+        lines = [f"Moved {what} into the quarantine. A runtime may still serve it."]
+    elif not done.runtimes:
+        lines = [f"Moved {what} into the quarantine. No runtime had it."]
+    else:
+        lines = [f"Withdrew {what} from {text.some(done.runtimes)} into the quarantine.", *unseen(done)]
+    if done.can_roll_back:
+        lines.append(f"Its previous version is kept. To use it, run `modelintake rollback {result.name}`.")
+    if done.aliases:
+        lines.append(
+            f"It also answered to {text.some(done.aliases)}. To give such a name to the model that takes its "
+            f"place, run `modelintake alias {result.name} NAME`."
+        )
+    return lines
 
 
 def only_copy(lost: OnlyCopy) -> str:

@@ -57,8 +57,16 @@ def revoked(ledger: Ledger, trust: Trust, newly_denied: Sequence[str]) -> Iterat
 
 def withdrawn_since(ledger: Ledger, seq: int) -> list[Withdrawal]:
     """What was revoked after this event, whichever process did it."""
+    emptied = {name for name, current, previous in ledger.bindings() if previous and not current}
     return [
-        Withdrawal(e.result, e.detail["previous"], tuple(e.detail["runtimes"]), tuple(e.detail["unseen"]))
+        Withdrawal(
+            e.result,
+            e.detail["previous"],
+            tuple(e.detail["runtimes"]),
+            tuple(e.detail["unseen"]),
+            aliases=tuple(e.detail.get("aliases", ())),
+            can_roll_back=e.result.name in emptied,
+        )
         for e in ledger.chain.of_kind("revoke", seq)
         if e.result and e.detail
     ]
@@ -108,12 +116,13 @@ def _withdraw(store: Store, case: Revoked, change: Change) -> None:
     )
     rows = (row for name in aliases.names_of(ledger.db, case.name) for row in ledger.registrations(name))
     runtimes, unseen = whereabouts(rows, old.digest)
+    lapsed = [] if case.previous else [alias.name for _, alias in aliases.serving(ledger.db, case.name)]
     ownership.forget_files(store, record.id, BLOBS)
     binding = ledger.binding(case.name)
     assert binding
     current, previous = (None if number == record.id else number for number in binding[1:])
     ownership.set_binding(store, case.name, current, previous)
-    detail = {"previous": case.previous, "runtimes": runtimes, "unseen": unseen}
+    detail = {"previous": case.previous, "runtimes": runtimes, "unseen": unseen, "aliases": lapsed}
     result = numbered(result, record.id)
     ownership.write_result(store, result, "revoke", actor=change.actor, reason=change.reason, detail=detail)
 

@@ -21,7 +21,7 @@ from modelintake.intake import Intake
 from modelintake.policy.approving import shown_holds
 from modelintake.policy.facts import Facts, Waiver, fingerprint
 from modelintake.policy.schema import Policy
-from modelintake.store import misfits, ownership
+from modelintake.store import aliases, misfits, ownership
 from modelintake.store.commit import Action
 from modelintake.system.files import sha256_of
 
@@ -106,6 +106,8 @@ def rollback(intake: Intake, name: str, reason: str | None = None) -> Result:
     with ledger.consistent():
         since, binding = ledger.chain.last().seq, ledger.binding(name)
         record = ledger.record(binding.previous or 0) if binding else None
+    if owner := aliases.model_of(ledger.db, name):
+        raise UsageError(f"{name} is an alias of {owner}. Run `modelintake rollback {owner}`.")
     if binding is None:
         raise UsageError(f"No model is installed as {name}. `modelintake list` shows the names.")
     if record is None:
