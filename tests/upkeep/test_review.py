@@ -10,7 +10,7 @@ from modelintake.compare.portrait import portray
 from modelintake.core.comparison import Side, SideFile
 from modelintake.core.portrait import PortraitRequest
 from tests.support import codes
-from tests.watching import ledger, served
+from tests.watching import drop, ledger, release, served
 
 HOSTILE = "\x1b[2J\x1b]0;x\x07\r\u202e\x9b<script>alert(1)</script> and more words\nNot checked\n"
 
@@ -122,3 +122,29 @@ def test_try_runs_a_held_model_beside_the_installed_one(box, tmp_path):
 
     box.run("trust", "deny", box.one("show", 2)["digest"], expect=0)
     assert "revoked" in box.run("try", 2, expect=1).stderr
+
+
+@pytest.mark.slow
+def test_a_rollback_that_needed_an_approval_keeps_the_newer_version_out(box, signer):
+    first, second = release(signer, 1), release(signer, 2)
+    for package in (first, second):
+        box.run("import", package, expect=0)
+    box.policy(max_model_size="1 kB")
+    held = box.one("rollback", "acme/a", expect=1)
+    box.run("approve", held["id"], "--reason", "the newer one is worse", expect=0)
+    box.policy()
+    assert codes(drop(box, second)[0], "hold") == {"withdrawn"}
+    assert box.one("list")["digest"] == held["digest"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["deny", "revoke"])
+def test_a_held_model_that_is_refused_since_is_not_offered_for_approval(box, signer, how):
+    box.policy(max_model_size="1 kB")
+    held = box.one("import", release(signer, 1), expect=1)
+    assert "modelintake approve" in box.run("show", held["id"]).stdout
+    box.run("trust", how, held["digest"] if how == "deny" else signer.name, expect=0)
+    said = box.run("review", held["id"]).stdout
+    assert "refused today" in said and "modelintake approve" not in said
+    assert "retry 1" in box.run("status").stdout
+    assert codes(box.one("retry", held["id"], expect=1), "refuse") == {"revoked"}

@@ -11,7 +11,7 @@ from modelintake.core.findings import Finding, finding
 from modelintake.core.results import Result
 from modelintake.policy import approving, rules, vouching
 from modelintake.policy.approving import numbered, shown_holds
-from modelintake.policy.facts import Facts, Waiver
+from modelintake.policy.facts import Facts, History, Waiver
 from modelintake.policy.schema import Policy
 from modelintake.policy.vouching import Evidence
 
@@ -44,9 +44,10 @@ def unmet(facts: Facts, result: Result, policy: Policy, trust: Trust) -> list[Fi
     return [item for item in found if not (waiver.covers(item) or (item.code == "unverified" and is_waived))]
 
 
-def held(facts: Facts, result: Result, policy: Policy, trust: Trust) -> Result:
+def held(facts: Facts, result: Result, policy: Policy, trust: Trust, history: History) -> Result:
     """A held model's result, with the next steps that work today."""
     now = list(_objections(facts, policy, trust, vouching.weigh(facts, policy, trust)))
+    refused = vouching.refusals(facts, policy, trust, history, restores=history.is_previous)
     before, still = {_key(item) for item in result.findings}, {_key(item) for item in now}
     added, findings = [item for item in now if _key(item) not in before], []
     for item in result.findings:
@@ -55,11 +56,15 @@ def held(facts: Facts, result: Result, policy: Policy, trust: Trust) -> Result:
         findings.append(replace(item, fix=f"{_LIFTED} {_RETRY}") if is_lifted else item)
     # With a new hold, an approval of the old ones would not count.
     findings = approving.offering_approval(
-        findings, facts, replace(policy, approvals=False) if added else policy
+        findings, facts, replace(policy, approvals=False) if added or refused else policy
     )
     findings += [
         finding("outside-policy", f"today's policy adds {item.code}: {item.message}", fix=_RETRY)
         for item in added
+    ]
+    findings += [
+        finding("outside-policy", f"it would be refused today: {item.message}", file=item.file, fix=_RETRY)
+        for item in refused
     ]
     if given := [approval.by for approval in result.pending_approvals]:
         wanted = f"needs {policy.approvers}" if policy.approvers else "now allows none"

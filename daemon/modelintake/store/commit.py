@@ -136,6 +136,7 @@ def _bind(store: Store, facts: Facts, decision: Decision, number: int, why: Acti
     assert identity
     old = ledger.binding(name) or Binding(name, None, None)
     replaced = ledger.digest_under(name)
+    rolls_back = why.binding or _finishes_rollback(ledger, why, old)
     # An earlier part of this very entry is no version, and must not push out one that is.
     steps_back = decision.is_new and old.current
     if steps_back and old.previous and old.name in decision.outgrown:
@@ -150,13 +151,21 @@ def _bind(store: Store, facts: Facts, decision: Decision, number: int, why: Acti
         store.note("expire", intake=dropped.id, detail={"name": old.name, "digest": dropped.result.digest})
     if decision.is_new:
         lineage.restore(ledger.db, identity)
-    if why.binding and replaced:
+    if rolls_back and replaced:
         lineage.withdraw(ledger.db, replaced)
     # Earlier deliveries of this model need no approval any more.
     query = "SELECT id FROM intakes WHERE digest = ? AND waiting AND verdict = 'held'"
     for earlier in map(ledger.record, ledger.db.column(query, identity.digest)):
         if earlier and earlier.result.name.lower() == name.lower():
             ownership.supersede(store, earlier, number)
+
+
+def _finishes_rollback(ledger: Ledger, why: Action, old: Binding) -> bool:
+    """Whether this is a rollback that was held, and its version is still the name's previous one."""
+    previous = ledger.record(old.previous or 0)
+    if not (why.intake and why.record and previous and previous.result.digest == why.record.result.digest):
+        return False
+    return ledger.chain.about(why.intake)[0].kind == "rollback"
 
 
 def _close_earlier_parts(store: Store, facts: Facts, decision: Decision, number: int) -> None:

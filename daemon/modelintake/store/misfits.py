@@ -8,6 +8,7 @@ from modelintake.core.evidence import Trust
 from modelintake.core.findings import Finding, Verdict, finding
 from modelintake.core.results import Misfit, Result
 from modelintake.policy import today
+from modelintake.policy.facts import History
 from modelintake.policy.schema import Policy
 from modelintake.store import trust_log
 from modelintake.store.ledger import Ledger, Record
@@ -43,7 +44,9 @@ def notes(ledger: Ledger, names: Iterable[str], policy: Policy, trust: Trust) ->
 def advised(ledger: Ledger, record: Record, policy: Policy | None, trust: Trust) -> Result:
     """`Ledger.view`, in which a held model's next steps follow this policy."""
     if policy and record.waiting and record.result.verdict is Verdict.HELD:
-        return today.held(ledger.facts(record.id), record.result, policy, trust)
+        facts = ledger.facts(record.id)
+        history = ledger.history(facts) if trust.denied or trust.has_revocations else History()
+        return today.held(facts, record.result, policy, trust, history)
     return ledger.view(record)
 
 
