@@ -32,7 +32,8 @@ LLAMA_LOCK = HERE / "pins/llama-cpp-python.lock"
 LICENSES = HOME / "share/licenses"
 
 _STANDARD = f"lib/python{PYTHON}"
-_INTERPRETER = ("bin/python", f"bin/python{PYTHON}", "lib/*.so.*", _STANDARD)
+# ctypes finds a library of ours only by its name with no version.
+_INTERPRETER = ("bin/python", f"bin/python{PYTHON}", "lib/*.so.*", "lib/libseccomp.so", _STANDARD)
 _UNUSED_IN_INTERPRETER = (
     *(f"lib/lib{name}*" for name in ("python", "atomic", "itm", "quadmath", "icuio", "icut")),
     *(f"{_STANDARD}/{name}" for name in ("config-*", "ensurepip", "idlelib", "lib2to3", "pydoc_data")),
