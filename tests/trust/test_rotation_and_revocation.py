@@ -136,3 +136,15 @@ def test_an_update_revokes_a_key_that_was_lost_in_a_reset(box, tmp_path, signer,
     box.run("trust", "pack", tmp_path / "update", "--key", office.key, "--revoke", key, expect=0)
     assert "Withdrew acme/a" in box.run("trust", "apply", tmp_path / "update", expect=0).stdout
     assert box.results("list") == []
+
+
+@pytest.mark.slow
+def test_an_admin_revokes_a_key_that_was_lost_in_a_reset(box, signer, release):
+    box.run("import", release(1), expect=0)
+    (box.root / "trust/trust.json").unlink()
+    box.run("trust", "reset", "--reason", "no backup", expect=0)
+    assert "is no signer" in box.run("trust", "revoke", "0" * 64, expect=2).stderr
+    key = box.one("list")["key"]
+    assert "would withdraw acme/a" in box.run("trust", "revoke", key, "--dry-run", expect=0).stdout
+    assert "Withdrew acme/a" in box.run("trust", "revoke", key, expect=0).stdout
+    box.run("trust", "add", signer.name, signer.public, expect=2)

@@ -9,13 +9,12 @@ from modelintake.cli.common import emit, json_option, reason_option
 from modelintake.cli.screen import print_table, say, width
 from modelintake.cli.trust_changes import change, dry_run_option, report
 from modelintake.core.evidence import KeyState, TrustedKey
-from modelintake.core.results import KeyUse
+from modelintake.core.results import KeyUse, TrustOutcome
 from modelintake.signatures import programs
 from modelintake.system.root import Root
 from modelintake.trust import edits
-from modelintake.trust.naming import spelled_out
 from modelintake.trust.pins import read_digests
-from modelintake.trust.store import TrustStore, load_store
+from modelintake.trust.store import load_store
 
 _RETRY = "To judge a held model again with this, run `modelintake retry ID`."
 
@@ -97,7 +96,7 @@ def retire(root: Root, name: str, reason: str | None, as_json: bool) -> None:
     Give a signer, a public key's file, a subkey's fingerprint, or 8 or more characters from the start of a
     key's. What is installed stays. This cannot be undone.
     """
-    report(change(root, lambda store: _demoted(store, name, "retired"), reason), as_json)
+    report(_demote(root, name, "retired", reason), as_json)
 
 
 @command.command()
@@ -113,7 +112,7 @@ def revoke(root: Root, name: str, dry_run: bool, reason: str | None, as_json: bo
     key's. Each model that only it vouched for leaves every runtime for the quarantine. This cannot be
     undone. The exit code is 1 if a runtime may still serve one.
     """
-    outcome = change(root, lambda store: _demoted(store, name, "revoked"), reason, dry_run=dry_run)
+    outcome = _demote(root, name, "revoked", reason, dry_run=dry_run)
     report(outcome, as_json, dry_run=dry_run, withdraws=True)
 
 
@@ -216,10 +215,13 @@ def list_(root: Root, as_json: bool) -> None:
             say(f"{verb} {digest}")
 
 
-def _demoted(store: TrustStore, which: str, state: KeyState) -> TrustStore:
-    for name in spelled_out(store, which):
-        store = edits.demote_named(store, name, state)
-    return store
+def _demote(
+    root: Root, which: str, state: KeyState, reason: str | None, *, dry_run: bool = False
+) -> TrustOutcome:
+    from modelintake.cli.opening import open_box  # needs Linux, and `trust pack` does not
+
+    with open_box(root) as box:
+        return box.trust.demote(which, state, reason, dry_run=dry_run)
 
 
 def _shown(key: TrustedKey) -> dict[str, object]:

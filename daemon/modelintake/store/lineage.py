@@ -60,6 +60,12 @@ def has_voucher(db: Database, digest: str, key: str) -> bool:
     return bool(db.value("SELECT 1 FROM vouchers WHERE digest = ? AND key = ?", digest, key))
 
 
+def has_vouched(db: Database, fingerprint: str) -> bool:
+    """Whether this key, or a subkey of it, ever vouched for a model here."""
+    marks = map(str.lower, db.column("SELECT DISTINCT key FROM vouchers"))
+    return any(fingerprint.lower() in (mark, mark.partition("/")[0]) for mark in marks)
+
+
 def add_vouchers(db: Database, digest: str, keys: Iterable[str]) -> None:
     for key in keys:
         db.run("INSERT OR IGNORE INTO vouchers VALUES (?, ?)", digest, key)

@@ -1,14 +1,31 @@
 """The ways in which an admin may name a key that the box has. A trust update has only the exact ones."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from modelintake.core import text
 from modelintake.core.errors import UsageError
+from modelintake.core.evidence import KeyState
 from modelintake.trust import edits
 from modelintake.trust.store import TrustStore
 
 _SHORTEST = 8  # characters of a fingerprint, so that a mistyped signer is never taken for one
+
+
+def demoted(store: TrustStore, which: str, state: KeyState, has_vouched: Callable[[str], bool]) -> TrustStore:
+    """Retire or revoke what an admin typed. Raises UsageError if nothing fits.
+
+    A key that vouched here and was lost in a reset can still be named by its whole fingerprint.
+    """
+    for name in spelled_out(store, which):
+        try:
+            store = edits.demote_named(store, name, state)
+        except UsageError:
+            if not has_vouched(name.replace(" ", "")):
+                raise
+            store = edits.bar(store, name, state)
+    return store
 
 
 def spelled_out(store: TrustStore, which: str) -> list[str]:

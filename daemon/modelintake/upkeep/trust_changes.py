@@ -7,6 +7,7 @@ trust away needs no policy and no room. Adding it needs a box that could admit a
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -15,14 +16,15 @@ from msgspec.structs import replace
 
 from modelintake.core import text
 from modelintake.core.errors import Damaged, Declined, Failure, PolicyError, Refusal, Stopping, UsageError
+from modelintake.core.evidence import KeyState
 from modelintake.core.results import KeyUse, Lingering, TrustOutcome, Withdrawal
 from modelintake.policy.schema import Policy
-from modelintake.store import trust_log
+from modelintake.store import lineage, trust_log
 from modelintake.store.ledger import Ledger
 from modelintake.store.store import Store
 from modelintake.system.privilege import as_service_user
 from modelintake.system.root import Root
-from modelintake.trust import edits
+from modelintake.trust import edits, naming
 from modelintake.trust.edits import Edit
 from modelintake.trust.store import EMPTY, STORE_FILE, TrustStore, load_store, locked, save_store
 from modelintake.upkeep import enforce
@@ -92,6 +94,21 @@ class TrustChanges:
             if edit.store != before:
                 self._save(edits.logged(before, edit, self._actor, reason))
         return self._enforce(edits.differences(before, edit.store), edit.notes, recorded.seq)
+
+    def demote(
+        self, which: str, state: KeyState, reason: str | None, *, dry_run: bool = False
+    ) -> TrustOutcome:
+        """Retire or revoke the signer or key that an admin typed."""
+
+        @cache
+        def has_vouched(mark: str) -> bool:
+            with suppress(UsageError, Failure, OSError):
+                return self._delegate(lambda box: lineage.has_vouched(box.store.ledger.db, mark), bool)
+            return False
+
+        return self.change(
+            lambda store: Edit(naming.demoted(store, which, state, has_vouched)), reason, dry_run=dry_run
+        )
 
     def apply(self, path: Path, reason: str | None, *, dry_run: bool = False) -> TrustOutcome:
         """Verify and apply a trust update. One that is refused is an event too."""
