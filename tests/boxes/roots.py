@@ -10,10 +10,10 @@ from pathlib import Path
 from tests.support import CACHE, missing, program
 from tests.vm import images, rig
 
-# In a mount namespace of its own, so that nothing stays mounted.
+# In a mount namespace of its own, so that nothing stays mounted. rpm needs `/` to be a mount point.
 _ENTER = """
     root=$1; shift
-    mkdir -p "$root"/proc "$root"/dev "$root"/sys
+    mount --bind "$root" "$root"; mkdir -p "$root"/proc "$root"/dev "$root"/sys
     mount -t proc proc "$root/proc"; mount --rbind /dev "$root/dev"; mount --rbind /sys "$root/sys"
     exec chroot "$root" "$@"
 """
