@@ -121,6 +121,7 @@ def only_copies(store: Store) -> tuple[OnlyCopy, ...]:
             AND NOT EXISTS (SELECT 1 FROM kept WHERE kept.area IN (?2, ?3) AND sha256 = name))
         SELECT max(intakes.id), json_extract(value, '$.path') FROM intakes, json_each(result, '$.files')
         WHERE json_extract(result, '$.source.kind') = 'drop' AND json_extract(value, '$.sha256') IN lost
+        AND NOT EXISTS (SELECT 1 FROM events WHERE intake = intakes.id AND kind = 'rollback')
         GROUP BY json_extract(value, '$.sha256') ORDER BY 1, 2
         """
     rows = store.ledger.db.run(query, MODELS, BLOBS, QUARANTINE)
