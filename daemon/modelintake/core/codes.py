@@ -286,7 +286,7 @@ _NOTES: _Table = {
     ),
     "left-in-place": (
         "Something in a drop folder belongs to no model or could not be removed, and stays there.",
-        "Remove it by hand.",
+        "Move those files out by hand. The box may have no copy of them.",
     ),
     "trust-update": (
         "The delivery holds a trust update, which only root can apply.",

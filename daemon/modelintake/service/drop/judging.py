@@ -265,7 +265,7 @@ class Judging:
             for item in notices:
                 reporter.notice(item)
         if files and not any(item.code == "trust-update" for item in notices):
-            message = f"{text.plural(len(files), 'file')} not kept with any model, and left as they are."
+            message = f"{text.plural(len(files), 'file')} not kept with any model, and left in place."
             reporter.notice(finding("left-in-place", message, file=view.where))
 
     def _leave(self, paths: set[str]) -> None:
