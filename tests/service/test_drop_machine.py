@@ -319,6 +319,39 @@ def test_a_half_is_not_served_once_the_whole_is_held_or_refused(clocked, name, t
         assert daemon.installed() == half
 
 
+@pytest.mark.parametrize(("grow", "served"), [(tiny.safetensors, ["tiny"]), (broken.remote_code, [])])
+def test_a_growing_entry_takes_no_file_of_another_drop_with_it(clocked, grow, served):
+    """The second drop is of the same model as the growing one, and its originals have gone."""
+    daemon = clocked()
+    drop = daemon.root.drop
+    growing = tiny.safetensors(drop / "tiny", seed=1)
+    daemon.wait(SETTLE)
+    tiny.safetensors(growing)
+    daemon.wait(SETTLE)
+    other = files(tiny.safetensors(drop / "other/tiny"))
+    daemon.wait(SETTLE)
+    with (growing / "config.json").open("ab"):
+        os.utime(growing / "config.json")
+        daemon.wait(PATIENCE)
+    assert not (drop / "other").exists()
+    grow(growing, seed=2)
+    daemon.wait(SETTLE)
+    assert list(daemon.installed()) == served
+    assert {(f"other/tiny/{name}", data) for name, data in other} <= daemon.recovered()
+    _, _, lost = daemon.reporter.box.purge([3], None)
+    assert "model.safetensors" in lost[0].files
+
+
+def test_the_only_copy_is_said_to_have_come_with_the_drop_and_not_with_a_rollback(clocked):
+    daemon = clocked()
+    model, box = tiny.safetensors(daemon.root.drop / "tiny"), daemon.reporter.box
+    daemon.wait(SETTLE)
+    tiny.safetensors(model, seed=1)
+    daemon.wait(PATIENCE)
+    box.rollback("tiny", None)
+    assert [lost.intake for lost in box.remove("tiny")[0].only_copies] == [1, 2]
+
+
 def test_a_half_goes_when_its_weights_are_swapped_but_not_when_they_are_tidied_away(clocked):
     daemon = clocked()
     model = tiny.safetensors(daemon.root.drop / "tiny")

@@ -67,6 +67,7 @@ def commit(
     db = store.ledger.db
     placed = place(store, facts, decision, policy, why.intake)
     _shelve(store, facts, folder, placed)
+    shared = ownership.shelve_other_drops(store, decision.outgrown, facts.earlier)
     sizes = {file.sha256: file.size for file in facts.staged.with_records}
     with store.change():
         number = why.intake or _new_intake(store, why.delivery)
@@ -88,6 +89,7 @@ def commit(
         if decision.binds:
             _bind(store, facts, decision, number, why)
         _close_earlier_parts(store, facts, decision, number)
+        ownership.keep_shelved(store, shared)
     return Record(number, why.delivery, result, result.verdict is not Verdict.ACCEPTED)
 
 

@@ -3,6 +3,7 @@
 All of them run inside `Store.change`. A file that loses its owner becomes a stray, and goes at the sweep.
 """
 
+from collections.abc import Collection, Iterable
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -17,6 +18,8 @@ from modelintake.store import aliases, lineage, records
 from modelintake.store.blobs import BLOBS, MODELS, QUARANTINE
 from modelintake.store.ledger import Binding, Record
 from modelintake.store.store import Store
+
+KeptFile = tuple[int, str, int]  # the intake, the SHA-256 and the size
 
 
 def write_result(store: Store, result: Result, kind: str, **fields: Any) -> None:
@@ -94,6 +97,29 @@ def quarantine(store: Store, record: Record) -> None:
     store.ledger.db.run(
         f"INSERT OR IGNORE INTO kept {query}", record.id, QUARANTINE, record.result.digest, BLOBS
     )
+
+
+def shelve_other_drops(store: Store, names: Iterable[str], own: Collection[int]) -> list[KeptFile]:
+    """Link into the quarantine what drops other than `own` have of the models under these names."""
+    query = (
+        "SELECT id, sha256, size FROM kept JOIN intakes ON id = intake "
+        "WHERE digest = ? AND area = ? AND json_extract(result, '$.source.kind') = 'drop'"
+    )
+    ledger = store.ledger
+    rows = (row for name in names for row in ledger.db.run(query, ledger.digest_under(name), BLOBS))
+    files = [(intake, sha256, size) for intake, sha256, size in rows if intake not in own]
+    paths = {sha256: path for _, sha256, _ in files if (path := store.blobs.path(BLOBS, sha256)).exists()}
+    if paths:
+        store.add_strays((QUARANTINE, sha256) for sha256 in paths)
+        store.blobs.put(QUARANTINE, paths)
+    return [file for file in files if file[1] in paths]
+
+
+def keep_shelved(store: Store, files: Iterable[KeptFile]) -> None:
+    """Those that their intake has just lost from the store are its own in the quarantine, until a purge."""
+    for intake, sha256, size in files:
+        if sha256 not in store.ledger.kept(intake):
+            store.ledger.db.run("INSERT INTO kept VALUES (?, ?, ?, ?)", intake, QUARANTINE, sha256, size)
 
 
 def set_release(store: Store, intake: int, release: Release) -> None:
