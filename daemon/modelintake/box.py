@@ -268,10 +268,13 @@ class Box:
 
         return retry(self.intake, number, strip=strip, name=name)
 
-    def rollback(self, name: str, reason: str | None) -> Result:
+    def rollback(self, name: str, reason: str | None) -> tuple[Result, list[Lingering]]:
+        """The previous version's verdict, and where another version may still be served."""
         from modelintake.upkeep.review import rollback
 
-        return rollback(self.intake, name, reason)
+        result = rollback(self.intake, name, reason)
+        versions = lineage.digests_named(self.store.ledger.db, result.name)
+        return result, [one for one in self.store.ledger.lingering() if versions.intersection(one.digests)]
 
     def remove(self, name: str, reason: str | None = None) -> tuple[Withdrawal, list[Lingering]]:
         """Needs no policy and no trust store."""

@@ -61,6 +61,15 @@ def test_a_config_that_cannot_be_rewritten_is_named_with_the_cause(box, signer, 
     assert how != "remove" or answer["pending"] == ["llama-cpp-python"]
 
 
+def test_a_rollback_says_where_the_newer_version_may_still_be_served(box, signer, config):
+    box.run("import", release(signer, 1), expect=0)
+    box.run("import", release(signer, 2), expect=0)
+    assert box.json("rollback", "acme/a", expect=0)["lingering"] == []
+    box.run("import", release(signer, 3), expect=0)
+    config.write_text(config.read_text() + "}")
+    assert "may still serve acme/a" in box.run("rollback", "acme/a", expect=0).stdout
+
+
 @pytest.mark.parametrize("finisher", ["daemon", "command"])
 def test_a_model_that_lingers_is_shown_until_it_is_gone(box, signer, config, finisher):
     box.run("import", release(signer, 1), expect=0)
