@@ -338,8 +338,19 @@ def test_a_growing_entry_takes_no_file_of_another_drop_with_it(clocked, grow, se
     daemon.wait(SETTLE)
     assert list(daemon.installed()) == served
     assert {(f"other/tiny/{name}", data) for name, data in other} <= daemon.recovered()
-    _, _, lost = daemon.reporter.box.purge([3], None)
+    _, _, lost = daemon.reporter.box.purge([2, 3], None)
     assert "model.safetensors" in lost[0].files
+
+
+def test_a_file_that_was_replaced_as_an_entry_grew_can_be_recovered(clocked):
+    """The name has an older version, so the part is not kept for `rollback`."""
+    daemon = clocked()
+    for seed in range(3):
+        model = tiny.safetensors(daemon.root.drop / "tiny", seed=seed)
+        if seed == 1:
+            replaced = ("tiny/model.safetensors", (model / "model.safetensors").read_bytes())
+        daemon.wait(SETTLE)
+    assert replaced in daemon.recovered()
 
 
 def test_the_only_copy_is_said_to_have_come_with_the_drop_and_not_with_a_rollback(clocked):

@@ -67,7 +67,7 @@ def commit(
     db = store.ledger.db
     placed = place(store, facts, decision, policy, why.intake)
     _shelve(store, facts, folder, placed)
-    shared = ownership.shelve_other_drops(store, decision.outgrown, facts.earlier)
+    shared = ownership.shelve_drops(store, decision.outgrown, facts)
     sizes = {file.sha256: file.size for file in facts.staged.with_records}
     with store.change():
         number = why.intake or _new_intake(store, why.delivery)

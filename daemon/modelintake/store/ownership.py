@@ -3,7 +3,7 @@
 All of them run inside `Store.change`. A file that loses its owner becomes a stray, and goes at the sweep.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -99,15 +99,21 @@ def quarantine(store: Store, record: Record) -> None:
     )
 
 
-def shelve_other_drops(store: Store, names: Iterable[str], own: Collection[int]) -> list[KeptFile]:
-    """Link into the quarantine what drops other than `own` have of the models under these names."""
+def shelve_drops(store: Store, names: Iterable[str], facts: Facts) -> list[KeptFile]:
+    """Link into the quarantine what drops have of the models under these names, whose originals may be gone.
+
+    What an earlier part of this entry shares with the whole is left out, because the whole keeps it.
+    """
     query = (
         "SELECT id, sha256, size FROM kept JOIN intakes ON id = intake "
         "WHERE digest = ? AND area = ? AND json_extract(result, '$.source.kind') = 'drop'"
     )
     ledger = store.ledger
     rows = (row for name in names for row in ledger.db.run(query, ledger.digest_under(name), BLOBS))
-    files = [(intake, sha256, size) for intake, sha256, size in rows if intake not in own]
+    whole = {file.sha256 for file in facts.staged.with_records}
+    files = [
+        (one, sha256, size) for one, sha256, size in rows if one not in facts.earlier or sha256 not in whole
+    ]
     paths = {sha256: path for _, sha256, _ in files if (path := store.blobs.path(BLOBS, sha256)).exists()}
     if paths:
         store.add_strays((QUARANTINE, sha256) for sha256 in paths)
