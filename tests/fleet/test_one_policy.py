@@ -160,6 +160,15 @@ def test_a_refused_policy_still_takes_trust_away_and_can_come_again(box, signer,
 
 
 @pytest.mark.slow
+def test_a_policy_that_would_take_a_right_away_is_told_that_it_does_not(box, signer, offices):
+    box.policy(signers={**ALLOWED, "Lab": {"trust_updates": True}})
+    offices.write_text("version: 1\nsigners: {lab: {trust-updates: no}}\non_verdict: []\n")
+    notes = " ".join(box.json("trust", "apply", update(signer, 1, "--policy", offices), expect=0)["notes"])
+    assert "for signers.lab.trust_updates is not taken" in notes
+    assert in_force(box).signer("lab").trust_updates
+
+
+@pytest.mark.slow
 def test_a_signer_cannot_give_itself_the_right_to_send_policies(box, signer):
     box.policy(signers={"it-team": {"trust_updates": True}, "chief": ALLOWED["it-team"]})
     box.run("trust", "apply", update(signer, 1, "--add", "Chief", Signer(box, "own").public), expect=0)

@@ -67,6 +67,12 @@ def merged(own: str, carried: str, heading: str) -> str:
     return result
 
 
+def passed_over(own: Policy, carried: str) -> list[str]:
+    """The keys of `OWN` that `carried` gives at their default, where the box has another value."""
+    changed = _set_values(values_of(own))
+    return [".".join(key) for key in _settings(carried) if _is_among(key, OWN) and key in changed]
+
+
 def values_of(policy: Policy) -> dict[str, Any]:
     """As the ledger records them."""
     values: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(policy))

@@ -18,6 +18,7 @@ class NewPolicy(NamedTuple):
     old: bytes
     new: bytes
     lines: list[str]  # the differences; with none, the file is left as it is
+    passed_over: list[str]  # the keys that it gives, and that keep the box's other value
 
 
 def plan(root: Root, text: str, mark: UpdateMark) -> NewPolicy:
@@ -39,7 +40,8 @@ def plan(root: Root, text: str, mark: UpdateMark) -> NewPolicy:
         raise Declined(" ".join(error.problems)) from None
     if len(new.encode()) > limits.POLICY_BYTES:
         raise Declined("With this box's own settings it would be too large.")
-    return NewPolicy(old, new.encode(), shared.differences(own, parse_policy(new)))
+    lines = shared.differences(own, parse_policy(new))
+    return NewPolicy(old, new.encode(), lines, shared.passed_over(own, text))
 
 
 def write(root: Root, policy: NewPolicy) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from modelintake.core import text
 from modelintake.core.errors import Declined, Refusal
 from modelintake.policy import vouching
 from modelintake.policy.load import load_policy
@@ -61,8 +62,15 @@ class Updating:
 
     def _take_policy(self, store: TrustStore, mark: UpdateMark) -> tuple[Callable[[], None] | None, str]:
         new = carried_policy.plan(self._root, updates.carried_policy(store, self._policy, mark), mark)
+        but = ""
+        if new.passed_over:
+            keys = text.printable(text.some(new.passed_over, 10))
+            but = f" What it gives for {keys} is not taken: only an edit of {self._root.policy} changes that."
         if not new.lines:
-            return None, "Its policy is the one that this box has."
+            return (
+                None,
+                f"Its policy changes nothing.{but}" if but else "Its policy is the one that this box has.",
+            )
         if self.unwritable:
             raise Declined(f"{self._root.policy} cannot be written: {self.unwritable.strerror}.")
         self.policy_lines = new.lines
@@ -74,7 +82,7 @@ class Updating:
                 self.unwritable = error
                 raise
 
-        return write, "Its policy leaves this box's runtimes, registries and folders alone."
+        return write, f"Its policy leaves this box's runtimes, registries and folders alone.{but}"
 
     def _without_policy(self, store: TrustStore, update: Update, mark: UpdateMark, why: str) -> Edit:
         """Its new keys may be meant to sign only what its policy allows, so they wait for that."""
