@@ -274,7 +274,7 @@ class Box:
 
         result = rollback(self.intake, name, reason)
         versions = lineage.digests_named(self.store.ledger.db, result.name)
-        return result, [one for one in self.store.ledger.lingering() if versions.intersection(one.digests)]
+        return result, [one for one in self.store.ledger.lingering() if one.may_be(digests=versions)]
 
     def remove(self, name: str, reason: str | None = None) -> tuple[Withdrawal, list[Lingering]]:
         """Needs no policy and no trust store."""
@@ -285,7 +285,7 @@ class Box:
             done = remove(self.store, name, reason)
             behind = self.register(uploads=False)
         versions = lineage.digests_named(self.store.ledger.db, name)
-        return done, [one for one in behind if one.name.lower() in gone or versions.intersection(one.digests)]
+        return done, [one for one in behind if one.may_be(gone, versions)]
 
     def rename(self, old: str, new: str, reason: str | None = None) -> tuple[Result, list[Lingering]]:
         """The model as it now stands, and where it may still be served under the old name."""
@@ -305,7 +305,7 @@ class Box:
         return self._named(remove_alias(self._caught_up(), name, alias, reason), gone=alias)
 
     def _named(self, intake: int, gone: str = "") -> tuple[Result, list[Lingering]]:
-        lingering = [item for item in self.register() if item.name.lower() == gone.lower()]
+        lingering = [item for item in self.register() if gone and item.may_be([gone.lower()])]
         self.store.keep_reserve()
         return self.details(str(intake)).result, lingering
 

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from fixtures import real, tiny
+from fixtures.registry import Registry
 from fixtures.servers import Ollama
-from tests.support import Signer, missing, program
+from tests.support import Signer, missing, program, wait_for
 
 pytestmark = pytest.mark.real
 EVERY_FORM = ["modelpack", "ollama", "modelcar"]
@@ -140,7 +141,7 @@ def test_it_leaves_alone_what_others_pushed(box, signer, registry, tmp_path):
     result = install(box, signer, folder, "acme/tiny")
     registry.oras("push", f"{registry.host}/acme/tiny:latest", "config.json", cwd=folder)
     theirs = registry.manifest("acme/tiny:latest")
-    assert "did not push" in box.run("publish", expect=1).stdout
+    assert "no record of pushing" in box.run("publish", expect=1).stdout
     assert registry.manifest("acme/tiny:latest") == theirs
 
     box.run("rename", "acme/tiny", "acme/tiny:ours", expect=0)
@@ -180,6 +181,56 @@ def test_upgrades_damage_and_leaving_the_policy(box, signer, registry, tmp_path)
     box.policy()
     box.run("publish", "--forget", registry.url, expect=0)
     box.run("remove", "_a._b", expect=0)
+
+
+def test_a_registry_with_a_new_address_is_taken_over(box, signer, registry, tmp_path):
+    box.policy(registries=[registry.rules])
+    kept = install(box, signer, tiny.safetensors(tmp_path / "kept"), "acme/kept")
+    gone = install(box, signer, tiny.safetensors(tmp_path / "gone", seed=1), "acme/gone")
+    box.run("publish", expect=0)
+    registry.stop()
+    with Registry(registry.home) as moved:
+        box.policy(registries=[moved.rules])
+        box.run("remove", "acme/gone", expect=1)
+        assert [one["subject"] for one in box.json("publish", expect=1)["problems"]] == [registry.url]
+        assert not moved.tags("acme/gone") and not moved.has_blob("acme/gone", weights(gone))
+        box.run("publish", "--forget", registry.url, expect=0)
+        assert f"{moved.host}/acme/kept" in moved.cosign_verify("acme/kept", box.root / "audit.pub").stdout
+        box.run("remove", "acme/kept", expect=1)
+        box.run("publish", expect=0)
+        assert not moved.tags("acme/kept") and not moved.has_blob("acme/kept", weights(kept))
+    assert not list((box.state / "published").glob("*.json"))
+
+
+def test_a_damaged_record_is_reported_and_kept(box, signer, registry, tmp_path):
+    box.policy(registries=[registry.rules])
+    install(box, signer, tiny.safetensors(tmp_path / "a"), "acme/tiny:a")
+    install(box, signer, tiny.safetensors(tmp_path / "b", seed=1), "acme/tiny:b")
+    box.run("publish", expect=0)
+    (record,) = (box.state / "published").glob("*.json")
+    whole = record.read_bytes()
+    record.write_text("{")
+    assert record.name in box.run("remove", "acme/tiny:a", expect=1).stdout
+    assert record.name in box.run("status").stdout
+    assert record.name in box.run("publish", expect=1).stdout
+    assert record.read_text() == "{"
+    record.write_bytes(whole)
+    box.run("publish", expect=0)
+    assert {"a", "b"} & registry.tags("acme/tiny") == {"b"}
+
+
+def test_the_status_line_names_a_registry_until_it_is_rid_of_the_model(box, signer, registry, tmp_path):
+    def line():
+        return " ".join(box.json("status")["activity"])
+
+    box.policy(registries=[registry.rules])
+    install(box, signer, tiny.safetensors(tmp_path / "tiny"), "acme/tiny")
+    box.run("publish", expect=0)
+    box.run("remove", "acme/tiny", expect=1)
+    box.start()
+    wait_for(lambda: "registry may still serve acme/tiny" in line())
+    box.run("publish", expect=0)
+    wait_for(lambda: "may still serve" not in line())
 
 
 def test_a_full_registry_is_finished_later(box, signer, registry, tmp_path):

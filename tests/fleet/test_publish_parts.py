@@ -75,7 +75,8 @@ def test_a_model_that_is_removed_during_its_upload_never_shows(box, registry, in
             removed.append(box.run("remove", "tiny", expect=1))
 
     outcome = in_process(box, progress)
-    assert removed and not (outcome.pushed or outcome.problems or registry.tags("tiny"))
+    assert "did not finish" in removed[0].stdout
+    assert not (outcome.pushed or outcome.problems or registry.tags("tiny"))
     assert not registry.has_blob("tiny", installed["files"][0]["sha256"])
 
 

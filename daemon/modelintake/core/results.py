@@ -1,7 +1,7 @@
 """What the product reports and remembers. The field names of `Result` are a public contract."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import PurePath
 from typing import Literal
 
@@ -187,9 +187,13 @@ class Lingering(Struct, frozen=True):
     runtime: str
     target: str
     name: str
-    digests: tuple[str, ...]
+    digests: tuple[str, ...]  # none if the box cannot tell which model it is
     cause: str
     fix: str
+
+    def may_be(self, names: Collection[str] = (), digests: Collection[str] = ()) -> bool:
+        """Whether it may be a model with one of these digests or names, which are in lower case."""
+        return not self.digests or self.name.lower() in names or any(d in digests for d in self.digests)
 
 
 class OnlyCopy(Struct, frozen=True):

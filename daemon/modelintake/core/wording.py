@@ -59,7 +59,7 @@ def withdrawal(done: Withdrawal, behind: Sequence[Lingering]) -> list[str]:
         return [
             f"Moved the previous version of {what} into the quarantine, so `rollback` cannot bring it back."
         ]
-    if any(result.digest in item.digests for item in behind):
+    if any(item.may_be(digests=[result.digest or ""]) for item in behind):
         lines = [f"Moved {what} into the quarantine. A runtime may still serve it."]
     elif not done.runtimes:
         lines = [f"Moved {what} into the quarantine. No runtime had it."]

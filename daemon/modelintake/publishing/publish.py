@@ -1,7 +1,7 @@
 """Making each registry match the ledger. Withdrawals go first, and one fault stops as little as it can."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
@@ -57,6 +57,9 @@ def publish(
     registries = load_policy(root.policy).registries
     if listed := set(forget).intersection(rules.url for rules in registries):
         raise UsageError(f"{min(listed)} is still under `registries` in the policy. Take it out first.")
+    # Those that are to be emptied go first, since one may be another's old address.
+    registries = tuple(sorted(registries, key=lambda rules: bool(rules.names)))
+    listed_urls = {rules.url for rules in registries}
     accesses = [read_access(rules) for rules in registries]
     become_service_user(root)
     with closing(Ledger(root)) as ledger:
@@ -66,7 +69,7 @@ def publish(
             while offered != (offered := selection.offers(ledger)):
                 outcome.problems, outcome.unchanged = [offered.obstacle] if offered.obstacle else [], []
                 for rules, access in zip(registries, accesses, strict=True):
-                    _Pass(ledger, rules, key, outcome, progress).run(access, offered)
+                    _Pass(ledger, rules, key, outcome, progress).run(access, offered, listed_urls)
             _account_for_others(root, registries, forget, outcome)
     outcome.unchanged = [one for one in outcome.unchanged if one not in outcome.pushed]
     outcome.notes = list(dict.fromkeys(outcome.notes))
@@ -79,8 +82,8 @@ def _account_for_others(
     """Only the policy says where to connect, since the service user can write the record."""
     records, damaged = published.load(root)
     for path in damaged:
-        fix = "Delete the file. What was published and is no longer installed must then be deleted by hand."
-        outcome.problems.append(Problem(str(path), "This record of what was pushed cannot be read.", fix))
+        message = "This record of what was pushed cannot be read, so its repository was left as it is."
+        outcome.problems.append(Problem(str(path), message, published.DAMAGED_FIX))
     others = defaultdict(list)
     for record in records:
         if all(record.url != rules.url for rules in registries):
@@ -96,7 +99,10 @@ def _account_for_others(
                 published.save(root, Repository(url, record.name))
             outcome.notes.append(f"Forgot {url}. Nothing was deleted there, and it had {has}.")
             continue
-        fix = f"Put it back with `names: []` to empty it, or run `modelintake publish --forget {url}`."
+        fix = (
+            "Put it back with `names: []` to empty it. If it is gone, or is in the policy under a new "
+            f"address, run `modelintake publish --forget {url}`."
+        )
         outcome.problems.append(Problem(url, f"It is no longer in the policy, and was left with {has}.", fix))
 
 
@@ -114,7 +120,8 @@ class _Pass:
         self._ledger, self._rules, self._key = ledger, rules, key
         self._outcome, self._progress = outcome, progress
         self._box = bundle.fingerprint(key.public_key())
-        self._records = {one.name: one for one in published.load(ledger.root)[0] if one.url == rules.url}
+        self._every_record, self._damaged = published.load(ledger.root)
+        self._records = {one.name: one for one in self._every_record if one.url == rules.url}
         self._elsewhere = {
             blob: name
             for name, one in self._records.items()
@@ -123,13 +130,17 @@ class _Pass:
             for blob in e.blobs
         }
 
-    def run(self, access: Access | Unreachable, offered: selection.Offers) -> None:
+    def run(self, access: Access | Unreachable, offered: selection.Offers, listed: Collection[str]) -> None:
+        """`listed` has the URL of each registry in the policy."""
         url = self._rules.url
         try:
             if isinstance(access, Unreachable):
                 raise access
             client = RegistryClient(url, access)
             client.ping()
+            for former in self._every_record:
+                if former.url not in listed and self._can_record(former.name):
+                    self._take_over(client, former)
             wanted = self._wanted(offered.models)
             remotes = {
                 name: RemoteRepository(
@@ -139,6 +150,7 @@ class _Pass:
                     self._progress,
                 )
                 for name in sorted({*wanted, *self._records})
+                if self._can_record(name)
             }
             stuck = {name for name in remotes if not self._withdraw(remotes[name], wanted[name], early=True)}
             for name, remote in remotes.items():
@@ -149,6 +161,29 @@ class _Pass:
                     self._withdraw(remote, wanted[name], early=False)
         except Unreachable as error:
             self._outcome.problems.append(Problem(url, error.cause, error.fix))
+
+    def _can_record(self, repository: str) -> bool:
+        """A record that cannot be read is not written over: it may yet be restored."""
+        return published.path_of(self._ledger.root, self._rules.url, repository) not in self._damaged
+
+    def _take_over(self, client: RegistryClient, former: Repository) -> None:
+        """What was pushed to another address and is found here is ours: the registry has moved."""
+        record = self._records.get(former.name) or Repository(self._rules.url, former.name)
+        known = {entry.manifest for entry in record.pushed}
+        found = []
+        for entry in (entry for entry in former.pushed if entry.manifest not in known):
+            try:
+                found += [entry] * (client.manifest(former.name, entry.manifest) is not None)
+            except Unreachable:
+                raise
+            except RegistryError:
+                return  # such as another registry, whose login has no right to a repository of this name
+        if found:
+            blobs = {blob for entry in found for blob in entry.blobs}
+            record.pushed = [*record.pushed, *found]
+            record.uploaded = sorted({*record.uploaded, *blobs.intersection(former.uploaded)})
+            published.save(self._ledger.root, record)
+            self._records[record.name] = record
 
     def _wanted(self, offered: list[Offer]) -> dict[str, list[Wish]]:
         """By repository. Where two names come to one tag, the one that has it keeps it."""
@@ -197,9 +232,10 @@ class _Pass:
             }
             entry, changed = send(_FORMS[wish.form](wish.offer, labels), wish.tag)
         tag = artifacts.signature_tag(entry.manifest)
-        if not any(one.tag == tag and remote.is_whole(one) for one in known):
-            reference = f"{urlsplit(self._rules.url).netloc}/{wish.repository}"
-            changed |= send(artifacts.signature(reference, entry.manifest, self._key), tag)[1]
+        reference = f"{urlsplit(self._rules.url).netloc}/{wish.repository}"
+        signature = artifacts.signature(reference, entry.manifest, self._key)
+        if not any(one.manifest == digest_of(signature.manifest) and remote.is_whole(one) for one in known):
+            changed |= send(signature, tag)[1]
         (self._outcome.pushed if changed else self._outcome.unchanged).append(self._placed(remote, entry))
 
     def _withdraw(self, remote: RemoteRepository, wishes: list[Wish], *, early: bool) -> bool:
@@ -215,7 +251,7 @@ class _Pass:
             if staying := remote.withdraw(stale, spare):
                 self._outcome.notes.append(
                     f"{remote.record.name} keeps {text.plural(len(staying), 'blob')} of what was removed, "
-                    "which this box did not upload or which another manifest there uses."
+                    "which this box has no record of uploading or which another manifest there uses."
                 )
             self._outcome.removed += [self._placed(remote, entry) for entry in gone if entry.done]
             return True

@@ -38,7 +38,7 @@ class RemoteRepository:
         """
         client, record = self._client, self.record
         there = self._require_ours(entry, made)
-        if there is not None and entry.is_signature and digest_of(there) != entry.manifest:
+        if there is not None and not self._is_ours(there, entry):
             return False  # others have signed too, and ours is among theirs
         layers = {layer.descriptor.digest: layer for layer in made.layers}
         missing = {digest: one for digest, one in layers.items() if not client.has_blob(record.name, digest)}
@@ -88,16 +88,19 @@ class RemoteRepository:
     def save(self) -> None:
         published.save(self._root, self.record)
 
+    def _is_ours(self, manifest: bytes, entry: Pushed) -> bool:
+        return digest_of(manifest) in {entry.manifest, *(old.manifest for old in self.record.pushed)}
+
     def _require_ours(self, entry: Pushed, made: Artifact) -> bytes | None:
         """What the tag has now. Our manifests name the box's key, so an equal one is ours."""
         there = self._client.manifest(self.record.name, entry.tag)
-        ours = {entry.manifest, *(old.manifest for old in self.record.pushed)}
-        if there is None or digest_of(there) in ours:
+        if there is None or self._is_ours(there, entry):
             return there
         if entry.is_signature and _signatures(made.manifest) <= _signatures(there):
             return there
         raise RegistryError(
-            f"{self.record.name}:{entry.tag} holds something that this box did not push, and was left alone.",
+            f"{self.record.name}:{entry.tag} holds something that this box has no record of pushing, and "
+            "was left alone.",
             f"Delete it there, or give the model another name with `modelintake rename OLD NEW`, {AGAIN}",
         )
 

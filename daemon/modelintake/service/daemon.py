@@ -16,6 +16,7 @@ from modelintake.core.results import Lingering
 from modelintake.policy.facts import fingerprint
 from modelintake.service import uploader
 from modelintake.service.reporter import Reporter, Watcher
+from modelintake.store import published
 from modelintake.system import control, locks, patience, pulse, systemd
 
 _TICK_SECONDS = 5.0
@@ -34,6 +35,7 @@ class Daemon:
         self._faults: dict[str, str] = {}
         self._lingering: list[Lingering] = []
         self._pending = self._uploaded = False
+        self._published: int | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -109,8 +111,9 @@ class Daemon:
             box.register()
             self._retry = _FIRST_RETRY_SECONDS if changed else min(2 * self._retry, _LAST_RETRY_SECONDS)
             self._next_register = time.monotonic() + (self._retry if box.pending else _LAST_RETRY_SECONDS)
-        if due or self._uploaded:
-            ledger, self._uploaded = reporter.store.ledger, False
+        stamp = published.stamp(reporter.root)  # `publish` does not write to the ledger
+        if due or self._uploaded or stamp != self._published:
+            ledger, self._uploaded, self._published = reporter.store.ledger, False, stamp
             pending, lingering = ledger.pending(), ledger.lingering()
             was_pending, self._pending = self._pending, bool(pending)
             if was_pending and not self._pending:
@@ -125,7 +128,7 @@ class Daemon:
                 else f"Behind: {text.some(sorted({runtime for runtime, _ in pending}))}"
             )
             reporter.wait(
-                "runtimes", f"{behind}. See {reporter.root.command} status" if self._pending else None
+                "runtimes", f"{behind}. See {reporter.root.command} status" if pending or lingering else None
             )
             reporter.refresh()
             control.write_metrics(reporter.root, metrics.as_text(reporter.store.ledger))

@@ -17,6 +17,11 @@ from modelintake.core.results import REGISTRY, Lingering
 from modelintake.system.files import read_bounded, sync_folder, write_durably
 from modelintake.system.root import Root
 
+DAMAGED_FIX = (
+    "Restore the file from a backup. Or delete it, and delete by hand what the registry has that is no "
+    "longer installed."
+)
+
 
 class Pushed(Struct):
     """One manifest of ours."""
@@ -53,10 +58,21 @@ def load(root: Root) -> tuple[list[Repository], list[Path]]:
     return found, damaged
 
 
+def path_of(root: Root, url: str, name: str) -> Path:
+    return root.published / f"{hashlib.sha256(f'{url} {name}'.encode()).hexdigest()[:32]}.json"
+
+
+def stamp(root: Root) -> int | None:
+    """Differs after any record was saved."""
+    try:
+        return root.published.stat().st_mtime_ns
+    except OSError:
+        return None
+
+
 def save(root: Root, repository: Repository) -> None:
     """A record with nothing in it is deleted."""
-    key = hashlib.sha256(f"{repository.url} {repository.name}".encode()).hexdigest()[:32]
-    path = root.published / f"{key}.json"
+    path = path_of(root, repository.url, repository.name)
     if repository.pushed or repository.uploaded:
         write_durably(path, msgspec.json.encode(repository), 0o600)
     else:
@@ -66,18 +82,25 @@ def save(root: Root, repository: Repository) -> None:
 
 def lingering(root: Root, allowed: Mapping[str, str]) -> Iterator[Lingering]:
     """What a registry has and should not. `allowed` has the digest under each name, in lower case."""
-    for repository in load(root)[0]:
+    records, damaged = load(root)
+    for path in damaged:
+        cause = f"{path}, a record of what was pushed, cannot be read."
+        yield Lingering(REGISTRY, "an unknown address", "a withdrawn model", (), cause, DAMAGED_FIX)
+    for repository in records:
         stale = defaultdict(list)
         for entry in repository.pushed:
             if not entry.is_signature and entry.digest != allowed.get(entry.name.lower()):
                 stale[entry.name].append(entry)
         for name, entries in stale.items():
             places = text.some(dict.fromkeys(f"{repository.name}:{entry.tag}" for entry in entries))
+            cause = f"The registry still has it, as {places}."
+            if not any(entry.done for entry in entries):
+                cause = f"Its upload as {places} did not finish, and the registry may have its files."
             yield Lingering(
                 REGISTRY,
                 repository.url,
                 name,
                 tuple(dict.fromkeys(entry.digest for entry in entries)),
-                repository.cause or f"The registry still has it, as {places}.",
+                repository.cause or cause,
                 repository.fix or "Run `modelintake publish`. It cannot recall what was already pulled.",
             )
