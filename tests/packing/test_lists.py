@@ -152,6 +152,16 @@ def test_a_list_is_kept_to_its_lock_and_upgrades(desk, box, hub, tmp_path, stick
 
 
 @pytest.mark.slow
+def test_an_update_asks_for_room_only_if_a_source_has_changed(desk, box, tmp_path):
+    tiny.gguf(tmp_path / "a.gguf")
+    desk.write("a.gguf")
+    desk.pack()
+    assert "about 0 B" in box.run(*desk.arguments, "--update", expect=0).stdout
+    tiny.gguf(tmp_path / "a.gguf", seed=1)
+    assert "about 0 B" not in box.run(*desk.arguments, "--update", expect=0).stdout
+
+
+@pytest.mark.slow
 def test_a_bad_entry_stops_no_other(desk, box, tmp_path, stick):
     broken.remote_code(tmp_path / "remote")
     checkpoints.model(tmp_path / "old", seed=1)

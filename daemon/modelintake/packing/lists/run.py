@@ -108,7 +108,8 @@ class ListRun:
             there = self._earlier(job).at_hand
             job.needed = sum(file.size or 0 for file in job.remote.files.values() if file.digest not in there)
         else:
-            job.needed = 0 if is_there and not self.update else job.size
+            may_change = self.update and not (locked and locked.passed == job.passed)
+            job.needed = 0 if is_there and not may_change else job.size
 
     def _earlier(self, job: EntryJob) -> StickFolder:
         assert job.remote
