@@ -1,5 +1,7 @@
 """With the real loaders, through the real command."""
 
+import hashlib
+
 import numpy as np
 import pytest
 
@@ -33,6 +35,7 @@ def trying(box):
 
 @pytest.mark.parametrize("case", DAMAGED)
 def test_a_damaged_model_reaches_no_runtime(box, tmp_path, case):
+    box.policy(trial={"mode": "auto"}, allowed_templates=[hashlib.sha256(ENDLESS.encode()).hexdigest()])
     result = box.one("import", DAMAGED[case](tmp_path / "model"), expect=1)
     assert (codes(result, "hold"), result["registered"]) == ({"trial-failed"}, [])
     assert not [path for path in (box.state / "runtimes").rglob("*") if not path.is_dir()]
