@@ -26,7 +26,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 docs: .venv/.core
-	$(BIN)/python docs/generate.py
+	$(BIN)/python -m docs.generate
 
 # ARCH=amd64 or ARCH=arm64 builds only that one.
 BUILD = $(BIN)/python systemd/packages/build.py $(ARCH:%=--arch %)

@@ -4,41 +4,47 @@ import re
 import shlex
 
 import click
-import msgspec
 import pytest
 
-from docs.generate import PAGES
+from docs.generate import FILES
 from modelintake.cli import cli
 from modelintake.core import limits
 from modelintake.packing.lists.entries import parse_list
 from modelintake.policy.load import parse_policy
-from modelintake.policy.schema import Policy
 from tests.support import PROJECT
 
 MANUAL = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_a_generated_page_is_current(page):
-    assert (PROJECT / "docs" / page).read_text() == PAGES[page](), "run `make docs`"
+@pytest.mark.parametrize("name", FILES)
+def test_a_generated_file_is_current(name):
+    assert (PROJECT / name).read_text() == FILES[name](), "run `make docs`"
 
 
 def test_every_limit_is_listed_and_used():
     source = "".join(path.read_text() for path in (PROJECT / "daemon").rglob("*.py"))
     for name in {name for name in vars(limits) if name.isupper()} - {"KIB", "MIB", "GIB"}:
-        assert f"`{name}`" in PAGES["limits.md"]() and f"limits.{name}" in source, name
+        assert f"`{name}`" in FILES["docs/limits.md"]() and f"limits.{name}" in source, name
 
 
-def test_every_policy_key_is_explained():
-    page = (PROJECT / "docs" / "policy.md").read_text()
-    assert [field.name for field in msgspec.structs.fields(Policy) if f"`{field.name}" not in page] == []
+def test_every_metric_is_explained(box):
+    box.run("verify", expect=0)
+    names = {one["name"].removeprefix("modelintake_") for one in box.json("metrics")["metrics"]}
+    page = (PROJECT / "docs" / "audit.md").read_text()
+    assert len(names) > 5 and [name for name in names if not re.search(rf"`{name}[`{{]", page)] == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", re.sub(r"(?s)```.*?```", "", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
 def test_links_policies_and_commands_are_real(page):
     content = page.read_text()
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", content):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", content):
+        assert (linked := page.parent / target if target else page).exists(), target
+        assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
     for example in re.findall(r"```yaml\n(.*?)```", content, re.DOTALL):
         if example.startswith("models:"):
             parse_list(example, page.name)

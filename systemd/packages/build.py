@@ -62,7 +62,8 @@ def lay_out_core(tree: Path, architecture: Architecture, format: ModuleType) -> 
         place(catalog, tree / "usr/lib/systemd/catalog" / catalog.name)
     for kind in "sysusers", "tmpfiles":
         place(SYSTEMD / f"modelintake.{kind}", tree / f"usr/lib/{kind}.d/modelintake.conf")
-    for page in PROJECT / "README.md", *files_in(PROJECT / "docs"), *files_in(PROJECT / "policies"):
+    manual = (page for folder in ("docs", "policies", "schemas") for page in files_in(PROJECT / folder))
+    for page in PROJECT / "README.md", *manual:
         if page.suffix not in (".py", ".pyc"):
             place(page, tree / "usr/share/doc/modelintake" / page.relative_to(PROJECT))
     run(sys.executable, "-B", HERE / "manual.py", tree / "usr/share")

@@ -30,5 +30,11 @@ def test_a_wheel_and_a_git_url_both_give_a_working_command(tmp_path):
         run(*command, "init", "--policy", "lab", cwd=tmp_path)
         (result,) = json.loads(run(*command, "import", "tiny", "--json", cwd=tmp_path))["results"]
         assert (result["verdict"], result["trial"]["outcome"]) == ("accepted", "not-tried")
+        assert result["registered"] == [{"runtime": "hub-cache", "name": "tiny"}]
+        (schemas,) = (tmp_path / "venv").glob("lib/*/site-packages/modelintake/schemas")
+        assert sorted(path.name for path in schemas.iterdir()) == [
+            "policy.schema.json",
+            "results.schema.json",
+        ]
         run(*pip, "uninstall", "--yes", "modelintake")
     assert number == 1

@@ -12,7 +12,7 @@ import click
 from modelintake import __version__
 from modelintake.system.root import Root
 
-_SECTIONS = {
+SECTIONS = {
     "Every day": {
         "status": "Say what is going on, and what waits for you.",
         "list": "List the installed models, or every intake.",
@@ -53,7 +53,7 @@ _SECTIONS = {
         "metrics": "Print metrics in Prometheus's text format.",
     },
 }
-_SUMMARIES = {name: summary for section in _SECTIONS.values() for name, summary in section.items()}
+_SUMMARIES = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 
 
 class _Commands(click.Group):
@@ -79,7 +79,7 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, section in _SECTIONS.items():
+        for title, section in SECTIONS.items():
             with formatter.section(title):
                 formatter.write_dl([(name.ljust(8), summary) for name, summary in section.items()])
 

@@ -86,18 +86,18 @@ class Approval(Struct, frozen=True):
 
 
 class Result(Struct, frozen=True, kw_only=True):
-    id: int | None = None
+    id: int | None = None  # the intake's number; none from `check` or `pack`
     name: str
     format: Format | None = None
-    digest: str | None = None
+    digest: str | None = None  # stands for all files that a loader reads
     verdict: Verdict
     evidence: Level = Level.NONE
     signer: str | None = None
     key: str | None = None  # the fingerprint of the signer's key
-    path: str | None = None
+    path: str | None = None  # a read-only folder that a loader can open, while the model is installed
     findings: tuple[Finding, ...] = ()
     files: tuple[FileResult, ...] = ()
-    registered: tuple[Registered, ...] = ()
+    registered: tuple[Registered, ...] = ()  # each runtime that has the model, with its name there
     runtimes: tuple[RuntimeStanding, ...] = ()  # each one that takes models of this format and name
     kind: str | None = None
     serial: int | None = None
@@ -112,7 +112,7 @@ class Result(Struct, frozen=True, kw_only=True):
     approval: Approval | None = None
     pending_approvals: tuple[Approval, ...] = ()  # given to a held model, and too few so far
     source: Source | None = None
-    time: str | None = None
+    time: str | None = None  # of the decision, in UTC
 
 
 class Version(Struct, frozen=True, kw_only=True):

@@ -1,1 +1,1 @@
-"""What a valid model is. `inspect` applies every rule; docs/formats.md lists them by their ids."""
+"""What a valid model is. `inspect` applies every rule; docs/formats.md describes them."""

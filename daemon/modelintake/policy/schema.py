@@ -1,4 +1,7 @@
-"""The policy's keys, their types and their defaults."""
+"""The policy's keys, their types and their defaults.
+
+docs/policy-keys.md and schemas/policy.schema.json are made from these types and the comment on each key.
+"""
 
 from typing import Annotated, Literal, NamedTuple
 
@@ -22,39 +25,40 @@ Form = Literal["modelpack", "ollama", "modelcar"]
 
 
 class Lists(Struct, frozen=True):
-    allow: tuple[str, ...] = ()
-    deny: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()  # those that may come in; with none, all may
+    deny: tuple[str, ...] = ()  # those that are held, whatever `allow` says
 
 
 class Signer(Struct, frozen=True):
-    names: tuple[str, ...] = ("*",)
-    trust_updates: bool = False
-    policy_updates: bool = False
+    names: tuple[str, ...] = ("*",)  # the names that it may sign; any but `*` are also kept for it
+    trust_updates: bool = False  # whether it may change the trust store
+    policy_updates: bool = False  # whether its trust updates may also carry a policy
 
 
 class Usb(Struct, frozen=True):
-    enabled: bool = True
-    serials: tuple[str, ...] = ()
-    require: Level | None = None
+    enabled: bool = True  # whether sticks and discs are mounted at all
+    serials: tuple[str, ...] = ()  # the only sticks that are mounted; with none, any is
+    require: Level | None = None  # the evidence for this way in, in place of `require`
 
 
 class Drop(Struct, frozen=True):
-    folders: tuple[Folder, ...] = ()
-    settle: Seconds = 5
-    patience: Seconds = 600
-    require: Level | None = None
+    folders: tuple[Folder, ...] = ()  # those that are watched; with none, the box's own is
+    settle: Seconds = 5  # how long an entry must be still before it is judged
+    patience: Seconds = 600  # how long to wait for the rest of an entry, and to keep its originals
+    require: Level | None = None  # the evidence for this way in, in place of `require`
 
 
 class Prompt(Struct, frozen=True):
-    prompt: str
+    prompt: str  # what the model is asked
     expect: Pattern  # searched for in the answer, ignoring case
-    names: tuple[str, ...] = ("*",)
+    names: tuple[str, ...] = ("*",)  # the models that are asked
 
 
 class TrialPolicy(Struct, frozen=True):
+    # `required` holds a model that could not be tried; `off` tries none
     mode: Literal["auto", "required", "off"] = "auto"
-    timeout: Seconds = 600
-    prompts: tuple[Prompt, ...] = ()
+    timeout: Seconds = 600  # for one model
+    prompts: tuple[Prompt, ...] = ()  # questions that a model must answer as expected
 
 
 class RuntimeKind(NamedTuple):
@@ -72,42 +76,46 @@ RUNTIME_KINDS = {
 
 
 class RuntimePolicy(Struct, frozen=True):
-    kind: Annotated[str, "runtime"]
-    dir: Folder | None = None
-    url: LoopbackUrl | None = None
-    api_key_file: FilePath | None = None
-    names: tuple[str, ...] = ("*",)
-    formats: tuple[Format, ...] = ("safetensors", "gguf")
+    kind: Annotated[str, "runtime"]  # which runtime this is
+    dir: Folder | None = None  # its folder, in place of the usual one; not for `ollama`
+    url: LoopbackUrl | None = None  # its server, on loopback; not for `hub-cache` or `folder`
+    api_key_file: FilePath | None = None  # holds the key that its server asks for
+    names: tuple[str, ...] = ("*",)  # the models that it gets
+    formats: tuple[Format, ...] = ("safetensors", "gguf")  # the formats that it gets
 
 
 class RegistryPolicy(Struct, frozen=True):
-    url: RegistryUrl
-    names: tuple[str, ...] = ("*",)
-    forms: tuple[Form, ...] = ("modelpack", "ollama")
-    ca: FilePath | None = None
-    credentials: FilePath | None = None
+    url: RegistryUrl  # `https://`, or `http://` on loopback; a path goes before each repository
+    names: tuple[str, ...] = ("*",)  # the models to publish; `[]` takes out all that the box has pushed
+    forms: tuple[Form, ...] = ("modelpack", "ollama")  # the kinds of artifact to push
+    ca: FilePath | None = None  # the CA's certificate in PEM or DER, in place of the system's
+    credentials: FilePath | None = None  # holds one line, `USER:PASSWORD`, and only root can read it
 
 
 class Policy(Struct, frozen=True):
-    version: Literal[1]
-    require: Level = Level.PINNED
-    approvals: Approvals = True
+    version: Literal[1]  # of the policy's format
+    require: Level = Level.PINNED  # the least evidence with which a model comes in unasked
+    approvals: Approvals = True  # whether `approve` works, or how many different people must approve
+    # with `review`, a newer signed package is held until it is approved
     upgrades: Literal["replace", "review"] = "replace"
-    formats: tuple[Format, ...] = ("safetensors", "gguf")
+    formats: tuple[Format, ...] = ("safetensors", "gguf")  # a model in another of the two is held
+    # with `refuse`, one pickle or script refuses the whole model
     other_files: Literal["set-aside", "refuse"] = "set-aside"
-    max_model_size: Size = 2 * 1000**4
-    min_free_space: Size = 2 * 1000**3
-    max_quarantine_size: Size = limits.QUARANTINE_BYTES
+    max_model_size: Size = 2 * 1000**4  # a larger model is held
+    min_free_space: Size = 2 * 1000**3  # an intake fails before it leaves less
+    max_quarantine_size: Size = limits.QUARANTINE_BYTES  # when full it takes no more, and deletes nothing
+    # as the card or the GGUF metadata states them; with several, all must be allowed
     licenses: Lists = Lists()
-    architectures: Lists = Lists()
-    allowed_templates: tuple[Sha256, ...] = ()
-    signers: dict[str, Signer] = {}
-    usb: Usb = Usb()
-    drop: Drop = Drop()
-    trial: TrialPolicy = TrialPolicy()
+    architectures: Lists = Lists()  # as the config or the GGUF metadata states them
+    allowed_templates: tuple[Sha256, ...] = ()  # chat templates that you have read and accept
+    signers: dict[str, Signer] = {}  # what each may do; one that is not listed may sign any name
+    usb: Usb = Usb()  # sticks and discs
+    drop: Drop = Drop()  # drop folders
+    trial: TrialPolicy = TrialPolicy()  # the run in a sandbox, before any runtime gets a model
+    # who gets an accepted model
     runtimes: tuple[RuntimePolicy, ...] = (RuntimePolicy("llama-server"), RuntimePolicy("hub-cache"))
-    registries: tuple[RegistryPolicy, ...] = ()
-    on_verdict: tuple[str, ...] = ()
+    registries: tuple[RegistryPolicy, ...] = ()  # the OCI registries that `publish` keeps in step
+    on_verdict: tuple[str, ...] = ()  # a command and its arguments, run with no shell after each verdict
 
     @property
     def approvers(self) -> int:

@@ -7,12 +7,12 @@ from pathlib import PurePath, PurePosixPath
 from urllib.parse import urlsplit
 
 _QUANTITY = re.compile(r"(\d[\d_]*(?:\.\d+)?)\s*([a-z]*)")
-_SIZES = {"": 1, "b": 1, "bytes": 1} | {
+SIZE_UNITS = {"": 1, "b": 1, "bytes": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgtp", 1)
     for suffix, base in (("b", 1000), ("ib", 1024), ("i", 1024), ("", 1024))  # `20G` as `df -h` means it
 }
-_DURATIONS = {
+TIME_UNITS = {
     unit: seconds
     for units, seconds in (
         (("ms",), 0.001),
@@ -37,11 +37,11 @@ def _quantity(text: str, units: dict[str, float] | dict[str, int], most: int, ex
 
 
 def size(text: str) -> int:
-    return int(_quantity(text, _SIZES, _LARGEST_BYTES, "a size such as 20 GB, 1.5 TB or 512 MiB"))
+    return int(_quantity(text, SIZE_UNITS, _LARGEST_BYTES, "a size such as 20 GB, 1.5 TB or 512 MiB"))
 
 
 def duration(text: str) -> float:
-    return _quantity(text, _DURATIONS, _LONGEST_SECONDS, "a time such as 5s, 10m or 1h, of at most 30 days")
+    return _quantity(text, TIME_UNITS, _LONGEST_SECONDS, "a time such as 5s, 10m or 1h, of at most 30 days")
 
 
 def switch(text: str) -> bool:
