@@ -1,7 +1,6 @@
 """The shipped JSON Schemas agree with the policy's loader and with what the commands print."""
 
 import json
-import re
 import shutil
 
 import pytest
@@ -11,6 +10,7 @@ from ruamel.yaml import YAML
 from fixtures import broken, tiny
 from modelintake.core.errors import PolicyError
 from modelintake.policy.load import parse_policy
+from tests.manual import policies
 from tests.support import PROJECT
 
 
@@ -21,12 +21,7 @@ def validator(name):
 
 
 POLICY, RESULTS = validator("policy"), validator("results")
-EXAMPLES = [
-    example
-    for page in sorted((PROJECT / "docs").glob("*.md"))
-    for example in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
-    if not example.startswith("models:")
-]
+EXAMPLES = [text for page in sorted((PROJECT / "docs").glob("*.md")) for text in policies(page)]
 RIGHT = [
     "max_model_size: 1.5tb\nmin_free_space: 1_000\nmax_quarantine_size: 20 GiB",
     "drop: {settle: 0.5, patience: 2 Hours, folders: /srv/inbox, require: signed}",
@@ -72,7 +67,7 @@ def test_each_preset_is_valid(name):
     POLICY.validate(as_an_editor_reads((PROJECT / "policies" / f"{name}.yaml").read_text()))
 
 
-@pytest.mark.parametrize("text", map(whole, [*RIGHT, *EXAMPLES]), ids=lambda text: text[11:40])
+@pytest.mark.parametrize("text", [*map(whole, RIGHT), *EXAMPLES], ids=lambda text: text[11:40])
 def test_the_schema_and_the_loader_both_take_a_right_policy(text):
     parse_policy(text)
     POLICY.validate(as_an_editor_reads(text))

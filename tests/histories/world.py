@@ -64,7 +64,7 @@ class Build(NamedTuple):
 
     @property
     def digest(self):
-        """As docs/daily-use.md defines it."""
+        """As docs/versions.md defines it."""
         lines = [f"{digest} {len(path)} {path}\n" for path, digest in sorted(self.files.items())]
         return hashlib.sha256("".join(["modelintake model v1\n", *lines]).encode()).hexdigest()
 

@@ -3,13 +3,13 @@
 import fcntl
 import hashlib
 import os
-import re
 import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.manual import manual
 from tests.support import CACHE, PROJECT, missing, program
 from tests.vm import images
 
@@ -60,15 +60,6 @@ def as_installer(content):
     stick = images.volume(content.with_suffix(".img"), "fat32", content, label="INSTALL", mib=mib)
     shutil.rmtree(content)
     return stick
-
-
-def manual(heading, name="install"):
-    """The commands that a page of the manual gives under this heading."""
-    page = (PROJECT / f"docs/{name}.md").read_text()
-    (section,) = re.findall(rf"^#+ {re.escape(heading)}\n(.*?)(?=^##+ |\Z)", page, re.MULTILINE | re.DOTALL)
-    blocks = re.findall(r"^```sh\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
-    assert blocks, heading
-    return "".join(blocks)
 
 
 def install(machine, stick):

@@ -98,7 +98,7 @@ class Policy(Struct, frozen=True):
     approvals: Approvals = True  # whether `approve` works, or how many different people must approve
     # with `review`, a newer signed package is held until it is approved
     upgrades: Literal["replace", "review"] = "replace"
-    formats: tuple[Format, ...] = ("safetensors", "gguf")  # a model in another of the two is held
+    formats: tuple[Format, ...] = ("safetensors", "gguf")  # those that may come in; the other is held
     # with `refuse`, one pickle or script refuses the whole model
     other_files: Literal["set-aside", "refuse"] = "set-aside"
     max_model_size: Size = 2 * 1000**4  # a larger model is held
