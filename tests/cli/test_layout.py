@@ -62,3 +62,8 @@ def test_only_notes_that_need_nothing_share_a_line(capsys):
     said = capsys.readouterr().out
     assert "about adapter" in said and "about closed" in said and "about renamed" not in said
     assert said.endswith("  Notes: renamed, irregular. See `--full`.\n")
+
+
+@pytest.mark.parametrize("command", ["sudo modelintake review 12", "modelintake --root '/a b' status"])
+def test_a_command_in_the_daemons_status_line_stays_whole(command):
+    assert f"{command}." in layout.wrap(f"1 held: {command}. Safe to remove", 25)

@@ -6,7 +6,7 @@ import click
 
 from modelintake.cli.common import emit, json_option
 from modelintake.cli.progress import progress_bar
-from modelintake.cli.screen import labelled, say, width
+from modelintake.cli.screen import keep_whole, labelled, say, width
 from modelintake.core import text
 from modelintake.doctor import settings, units
 from modelintake.doctor.check import Check
@@ -65,6 +65,7 @@ def _print(checks: list[Check], full: bool) -> None:
         if full or check.status != "ok":
             labelled(f"{check.status:<8}", f"{check.name}: {check.message}", fg=_COLOURS[check.status])
             if check.fix:
+                keep_whole(check.fix if check.fix.startswith(("sudo ", "chmod ")) else "")
                 say(f"{'':<10}Fix: {check.fix}")
     if counts["ok"] and not full:
         say(f"{text.plural(counts['ok'], 'check')} passed, which `modelintake doctor --full` lists.")

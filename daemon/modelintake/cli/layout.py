@@ -9,6 +9,8 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 _GAP = 2  # between columns
+# The daemon's status line, which systemd shows too, has its commands without backticks.
+_COMMANDS = [r"`[^`]*`", r"(?:sudo modelintake|modelintake --root (?:'[^']*'|\S+)) [a-z]+(?: \d+| PATH)?"]
 
 
 def columns(words: str) -> int:
@@ -28,8 +30,8 @@ def wrap(
 
     Nothing in `whole` is split, though it has spaces. Unless the words are `ours`, backticks mean nothing.
     """
-    kept = sorted((one for one in whole if " " in one), key=len, reverse=True)
-    piece = "|".join([*map(re.escape, kept), *[r"`[^`]*`"] * ours, r"\(intake \d+\)", r"\S"])
+    kept = sorted((one for one in whole if " " in one and one in words), key=len, reverse=True)
+    piece = "|".join([*map(re.escape, kept), *_COMMANDS * ours, r"\(intake \d+\)", r"\S"])
     lines = [start]
     for gap, word in re.findall(rf"( *)((?:{piece})+)", words):
         size = columns(word)

@@ -32,8 +32,8 @@ def layout(root: Root) -> dict[Path, tuple[int, str, str]]:
 
 
 def permissions(root: Root) -> list[Check]:
-    faults = [*_authority(root), *(_packaged(root) if root.is_system else _closed(root.private))]
-    faults += _closed(root.config / "audit.key")
+    faults = [*_authority(root), *(_packaged(root) if root.is_system else _closed(root, root.private))]
+    faults += _closed(root, root.config / "audit.key")
     return faults or [ok("permissions", "owners and modes are as they should be")]
 
 
@@ -46,15 +46,15 @@ def _authority(root: Root) -> Iterator[Check]:
                 yield problem("permissions", f"{path} does not belong to root.", f"sudo chown root {quoted}")
             # Under a umask of 002, a user's own group is that user alone.
             if facts.st_mode & (_OTHERS_WRITE if root.is_system else stat.S_IWOTH):
-                yield problem("permissions", f"Other users can change {path}.", f"chmod go-w {quoted}")
+                fix = f"{'sudo ' * root.is_system}chmod go-w {quoted}"
+                yield problem("permissions", f"Other users can change {path}.", fix)
 
 
-def _closed(path: Path) -> Iterator[Check]:
+def _closed(root: Root, path: Path) -> Iterator[Check]:
     with suppress(OSError):
         if path.stat().st_mode & _OTHERS_ANY:
-            yield problem(
-                "permissions", f"{path} is open to other users.", f"chmod go= {shlex.quote(str(path))}"
-            )
+            fix = f"{'sudo ' * root.is_system}chmod go= {shlex.quote(str(path))}"
+            yield problem("permissions", f"{path} is open to other users.", fix)
 
 
 def _packaged(root: Root) -> Iterator[Check]:

@@ -63,7 +63,7 @@ def _faults() -> Iterator[Check]:
         if state["UnitFileState"] == "disabled":
             yield warning("units", f"{unit} will not start at boot.", f"sudo systemctl enable {unit}")
     if _state(_VERIFY)["ActiveState"] == "failed":
-        fix = f"Run `sudo modelintake verify`. Once all is well: sudo systemctl reset-failed {_VERIFY}"
+        fix = f"Run `sudo modelintake verify`. Once all is well: `sudo systemctl reset-failed {_VERIFY}`"
         yield problem("units", "The last weekly check of the store failed.", fix)
 
 
