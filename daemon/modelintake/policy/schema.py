@@ -104,7 +104,7 @@ class Policy(Struct, frozen=True):
     max_model_size: Size = 2 * 1000**4  # a larger model is held
     min_free_space: Size = 2 * 1000**3  # an intake fails before it leaves less
     max_quarantine_size: Size = limits.QUARANTINE_BYTES  # when full it takes no more, and deletes nothing
-    # as the card or the GGUF metadata states them; with several, all must be allowed
+    # as the card, the config or the GGUF metadata states them; with several, all must be allowed
     licenses: Lists = Lists()
     architectures: Lists = Lists()  # as the config or the GGUF metadata states them
     allowed_templates: tuple[Sha256, ...] = ()  # chat templates that you have read and accept
