@@ -20,6 +20,7 @@ def test_llama_server_follows_a_replacement_and_a_removal_with_no_restart(depot,
         depot.gguf("acme/tiny:Q4", seed=seed)
         assert not depot.reconcile()
         assert router.models() == {"acme--tiny:Q4"}
+        assert [one["status"]["value"] for one in router.call("/models")["data"]] == ["unloaded"]
         answers.append(router.chat("acme--tiny:Q4", "Hello"))
     assert all(answers) and answers[0] != answers[1]
     depot.models.clear()

@@ -2,12 +2,14 @@
 
 import os
 import re
+import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
+from modelintake.core import limits
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Format
 from modelintake.core.results import Model
@@ -15,6 +17,8 @@ from modelintake.runtimes import client_lines, serving
 from modelintake.runtimes.folders import FOREIGN, FolderRuntime, children, make_folder
 from modelintake.runtimes.llama_presets import Presets
 from modelintake.runtimes.protocol import Down, NotNow, Unsupported
+from modelintake.runtimes.target import LATER
+from modelintake.system import pulse
 from modelintake.system.files import remove_tree, rename_durably, sync_folder
 from modelintake.trial import parts
 
@@ -22,10 +26,12 @@ from modelintake.trial import parts
 _WORKSHOP = ".modelintake"
 _PROJECTOR = "mmproj.gguf"
 _SIDECAR = re.compile(r"mmproj|-of-|^(?:mtp|dflash|dspark)-")  # names that it takes for a part of a model
+_RUNNING = ("loading", "loaded", "sleeping")
 _SWITCHES = {"embedding": ("--embeddings", "--embedding"), "ranking": ("--reranking", "--rerank")}
 
 
 class _Status(Struct):
+    value: str = "unloaded"
     args: list[str] = []
 
 
@@ -166,5 +172,21 @@ class LlamaServer(FolderRuntime):
         reply = self.server.call("POST", "/models/unload", {"model": alias})
         if reply.status not in (200, 400):  # 400: not known, or not loaded
             raise self.server.strange("/models/unload", f"HTTP {reply.status}")
-        listed = self.server.json("GET", "/models?reload=1", _RoutedModels).data or ()
-        return next((one.status.args for one in listed if one.id == alias and one.status), [])
+        if reply.status == 200:
+            self._await_exit(alias)
+        return self._status(alias, "/models?reload=1").args
+
+    def _await_exit(self, alias: str) -> None:
+        """An unload only asks the model's process to stop. A later one has another port in its options."""
+        old, deadline = self._status(alias, "/models"), time.monotonic() + limits.RUNTIME_SECONDS
+        status = old
+        while status.value in _RUNNING and status.args == old.args:
+            if time.monotonic() > deadline:
+                raise NotNow(f"It is still stopping the process that served {alias}.", LATER)
+            pulse.beat()
+            time.sleep(0.05)
+            status = self._status(alias, "/models")
+
+    def _status(self, alias: str, path: str) -> _Status:
+        listed = self.server.json("GET", path, _RoutedModels).data or ()
+        return next((one.status for one in listed if one.id == alias and one.status), _Status())
