@@ -29,7 +29,9 @@ def test_debian_11_boots_with_its_own_systemd(tmp_path):
     with installed(loaders=False, release="bullseye") as box:
         assert box.run("systemctl --version").stdout.startswith("systemd 247")
         box.run("systemctl is-active modelintake modelintake-handover modelintake-mount.socket")
-        complaints = box.run("systemd-analyze verify /lib/systemd/system/modelintake* 2>&1", None).stdout
+        complaints = box.run(
+            "systemd-analyze verify --man=no /lib/systemd/system/modelintake* 2>&1", None
+        ).stdout
         assert [
             line for line in complaints.splitlines() if "modelintake" in line and "PrivateIPC" not in line
         ] == []

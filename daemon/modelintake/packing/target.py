@@ -139,6 +139,7 @@ def writing(out: Path, replacing: Collection[str] = ()) -> Iterator[Writer]:
     try:
         yield writer
         writer.finish()
-    except BaseException:
+    except BaseException as error:
         writer.discard()
+        error.add_note(f"What it had written to {out} was removed.")
         raise
