@@ -28,7 +28,7 @@ def test_smollm_answers_through_ollama_until_its_signer_is_revoked(box, tmp_path
         (event,) = wait_for(lambda: box.events("verdict"), 600)
         result = box.one("show", event["id"])
         assert (result["verdict"], result["evidence"], result["approval"]) == ("accepted", "signed", None)
-        (registered,) = result["registered"]
+        (registered,) = wait_for(lambda: box.one("show", event["id"])["registered"], 600, pause=2)
         assert "Paris" in ollama.chat(registered["name"], QUESTION)
 
         answer = box.json("trust", "revoke", "it-team", expect=0)
