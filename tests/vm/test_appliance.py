@@ -94,7 +94,8 @@ def test_the_service_is_active_and_hardened(new_appliance):
     ]
     summary = appliance.run("systemd-analyze security modelintake").stdout
     assert float(re.search(r"Overall exposure level for .*: ([\d.]+)", summary)[1]) <= 1.0
-    assert appliance.run_as("admin", rig.manual("Check the box")).stdout.endswith("1 warning.\n")
+    checked = appliance.run_as("admin", rig.manual("Check the box")).stdout
+    assert checked.startswith("2 warnings.\n") and "No runtime is known" in checked, checked
     appliance.run("cd /usr/share; ls man/man1/modelintake.1.gz bash-completion/completions/modelintake")
 
 
