@@ -89,11 +89,16 @@ def _standing(ledger: Ledger, name: str) -> list[Record]:
 
 
 def find(ledger: Ledger, which: str) -> Record:
-    """A name or an alias stands for the installed model, or else for the latest intake with that name."""
+    """A name or an alias stands for the installed model, else the latest that waits, else the latest of all.
+
+    So wherever `number_of` takes a name, this shows the intake that would be changed.
+    """
     if which.isdecimal() and (record := ledger.record(int(which))):
         return record
-    binding = ledger.binding(aliases.model_of(ledger.db, which) or which)
-    if record := ledger.record(binding.current or 0 if binding else 0) or ledger.last_named(which):
+    standing = _standing(ledger, aliases.model_of(ledger.db, which) or which)
+    if standing:
+        return max(standing, key=lambda one: (not one.waiting, one.id))
+    if record := ledger.last_named(which):
         return record
     raise UsageError(f"There is no intake or model {which}. `modelintake list --all` shows them all.")
 
