@@ -14,7 +14,7 @@ from modelintake.core.findings import Verdict, finding, tidy
 from modelintake.core.model import Staged
 from modelintake.core.results import Lingering, Model, Registered, Registration, Result
 from modelintake.policy.facts import Facts, History, Release
-from modelintake.store import aliases, lineage, published, records, schema
+from modelintake.store import aliases, lapsed, lineage, published, records, schema
 from modelintake.store.chain import Chain
 from modelintake.store.database import Database
 from modelintake.system.root import Root
@@ -221,7 +221,7 @@ class Ledger:
 
     def view(self, record: Record) -> Result:
         """The result as things stand now: where the model is, and which runtimes have it."""
-        result = record.result
+        result = lapsed.without_rollback(record.result, self._goes_back)
         if result.verdict is not Verdict.ACCEPTED or result.digest is None:
             return result
         model = self.model_under(result.name)
@@ -251,15 +251,18 @@ class Ledger:
             findings=tidy([*result.findings, *(item for r in ours for item in r.findings)]),
         )
 
+    def _goes_back(self, result: Result) -> bool:
+        model, binding = self.model_under(result.name), self.binding(result.name)
+        return bool(model and model.digest == result.digest and binding and binding.previous)
+
     def _with_aliases(self, result: Result) -> Result:
         """With the names that it has now, and without the notes that those have made untrue."""
         now = tuple(alias for _, alias in aliases.serving(self.db, result.name))
-        still_claimed = {alias.file for alias in now}
         findings = tuple(
             item
             for item in result.findings
             if not (item.code == "no-alias" and any("/" in alias.name for alias in now))
-            and not (item.code == "alias" and item.file and item.file not in still_claimed)
+            and not (item.code == "alias" and item.file and all(alias.file != item.file for alias in now))
         )
         return replace(result, aliases=now, findings=findings, revisions=self.revisions_of(result.name))
 
