@@ -5,7 +5,7 @@ trust away needs no policy and no room. Adding it needs a box that could admit a
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -198,15 +198,16 @@ class TrustChanges:
         )
 
     def _rehearse(self, before: TrustStore, edit: Edit) -> TrustOutcome:
-        def affected(box: Service) -> tuple[Withdrawal, ...]:
+        def affected(box: Service) -> TrustOutcome:
             ledger, denied = box.store.ledger, sorted(set(edit.store.denied) - set(before.denied))
-            cases = enforce.revoked(ledger, edit.store.trust, denied)
-            return tuple(Withdrawal(ledger.view(case.record), case.previous) for case in cases)
+            cases = list(enforce.revoked(ledger, edit.store.trust, denied))
+            withdrawn = tuple(Withdrawal(ledger.view(case.record), case.previous) for case in cases)
+            leaving = [case.name for case in cases if not case.previous]
+            return TrustOutcome((), withdrawn, notes=tuple(_reach(ledger, denied, leaving)))
 
+        planned = self._delegate(affected, TrustOutcome)
         changes = edits.differences(before, edit.store)
-        return TrustOutcome(
-            tuple(changes), self._delegate(affected, tuple[Withdrawal, ...]), notes=edit.notes
-        )
+        return replace(planned, changes=tuple(changes), notes=(*edit.notes, *planned.notes))
 
     def _enforce(self, changes: list[str], notes: tuple[str, ...], since: int) -> TrustOutcome:
         def work(box: Service) -> TrustOutcome:
@@ -240,15 +241,15 @@ class TrustChanges:
         return replace(done, changes=tuple(changes), notes=(*notes, *done.notes))
 
 
-def _reach(ledger: Ledger, denied: list[str]) -> Iterator[str]:
-    """What these denials do not cover."""
+def _reach(ledger: Ledger, denied: list[str], leaving: Sequence[str] = ()) -> Iterator[str]:
+    """What these denials do not cover, once the models that are `leaving` have left."""
     if unseen := [digest for digest in denied if not ledger.has_seen(digest)]:
         yield (
             f"This box has never seen {text.some(unseen)}. If that is a model's digest, the same files "
             "under other names have another: deny the SHA-256 of a weight file too."
         )
     kept = {digest for digest in denied if ledger.is_in_a_tree(digest)}
-    for model in ledger.installed() if kept else ():
+    for model in (one for one in ledger.installed() if one.name not in leaving) if kept else ():
         for path in (file.path for file in model.files if file.sha256 in kept and not model.alias):
             yield (
                 f"{model.name} keeps its document {path}, which no loader reads. To be rid of it, run "
