@@ -12,6 +12,9 @@ from modelintake.core.results import Progress, no_progress
 from modelintake.core.text import printable, shorten
 from modelintake.system import patience
 
+# The columns that a label leaves for a short bar and its figures, so that all stays on one line.
+_COUNTING, _WAITING = 46, 20
+
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
@@ -30,15 +33,19 @@ def _say_waiting(what: str) -> None:
 def _drawn() -> Iterator[Progress]:
     from rich import progress
     from rich.console import Console
+    from rich.table import Column
 
     label = progress.TextColumn("{task.description}", markup=False)
-    counting = (progress.DownloadColumn(), progress.TransferSpeedColumn(), progress.TimeRemainingColumn())
+    kinds = (progress.DownloadColumn, progress.TransferSpeedColumn, progress.TimeRemainingColumn)
+    counting = [kind(table_column=Column(no_wrap=True)) for kind in kinds]  # only the bar gives way
     bar = progress.Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
     showing: tuple[str, bool] | None = None
 
     def show(step: str, name: str, done: int, total: int) -> None:
         nonlocal showing
-        if (now := (f"{step} {shorten(printable(name), 36)}", bool(total))) != showing:
+        room = bar.console.width - (_COUNTING if total else _WAITING) - len(step)
+        words = f"{step} {shorten(printable(name), min(max(room, 8), 36))}"
+        if (now := (words, bool(total))) != showing:
             showing = now
             for task in bar.task_ids:
                 bar.remove_task(task)

@@ -173,7 +173,9 @@ def _print_comparison(what: str, found: Comparison) -> None:
         say("  Not compared:")
         print_differences(found.unchecked, _LISTED)
     elif not found.differences:
-        say("  No difference was found." if found.weights else "  No other difference was found.")
+        say(
+            "  No difference was found." if found.weights else "  The weights aside, no difference was found."
+        )
 
 
 def _print_whole(heading: str, content: str) -> None:
