@@ -45,7 +45,7 @@ def _has_only_data(folder: Folder, listing: Listing) -> bool:
 
 
 def _is_tokenizer(name: str) -> bool:
-    return filenames.is_companion(name) and filenames.is_tokenizer_name(name)
+    return filenames.is_tokenizer_name(name) and filenames.is_companion(name)  # the quicker first
 
 
 def _is_signed(folder: Folder, listing: Listing) -> bool:
