@@ -174,7 +174,10 @@ def demote_named(store: TrustStore, which: str, state: KeyState) -> TrustStore:
     if any(_typed(which) in _subkeys(key) for key in store.keys):
         return bar(store, which, state)
     signers = text.some(sorted({key.signer for key in store.keys}), 20) or "none"
-    raise UsageError(f"'{which}' is no signer and no key's fingerprint. The signers are: {signers}.")
+    raise UsageError(
+        f"'{which}' is no signer, no key's fingerprint, and not the first 8 or more characters of one. "
+        f"The signers are: {signers}."
+    )
 
 
 def demote(store: TrustStore, keys: Iterable[TrustedKey], state: KeyState) -> TrustStore:

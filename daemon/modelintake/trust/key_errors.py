@@ -7,7 +7,7 @@ class NotAKey(Exception):
 
 def private_key() -> NotAKey:
     return NotAKey(
-        "holds a private key, which must stay on the workstation. Add its public half (NAME.pub, or "
+        "holds a private key, which must stay on the workstation. Give its public half (NAME.pub, or "
         "`gpg --export`), and if this copy came by stick, wipe it"
     )
 
