@@ -13,6 +13,8 @@ from tests.delivery import sticks
 from tests.delivery.sticks import said, traces, verdicts
 from tests.support import codes, program
 
+pytestmark = pytest.mark.slow
+
 ENDINGS = ["zip", "tar", "tar.gz", "tar.zst", "tar.xz"]
 
 

@@ -215,6 +215,7 @@ def test_known_by_content_and_renamed(box, stick, delivered, clean):
     assert installed(result) == {clean} and "renamed" in codes(result)
 
 
+@pytest.mark.slow
 def test_a_dozen_models_among_private_files(box, stick):
     for number in range(100_000):
         if number % 500 == 0:

@@ -10,6 +10,8 @@ from fixtures import tiny
 from tests.support import Signer, codes
 from tests.watching import drop, hashes, release, served, sha256
 
+pytestmark = pytest.mark.slow
+
 ACME_ONLY = {"it-team": {"names": ["acme/*"]}}
 
 

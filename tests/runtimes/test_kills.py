@@ -11,6 +11,8 @@ import pytest
 from fixtures import tiny
 from modelintake.store.ledger import Ledger
 
+pytestmark = pytest.mark.slow
+
 STEPS = {"os.mkdir", "os.chmod", "os.symlink", "os.rename", "os.remove", "os.rmdir", "http.client.send"}
 
 

@@ -14,6 +14,8 @@ from tests.delivery import sticks
 from tests.delivery.sticks import traces, verdicts
 from tests.support import codes, program, wait_for
 
+pytestmark = pytest.mark.slow
+
 BULK = {"bulk": np.ones(2**19, "<f4")}
 
 

@@ -123,6 +123,7 @@ def recovered(box):
         return tuple(model.digest for model in models), ledger.counts()["held"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operation", ["import", "approve", "upgrade", "remove", "rollback"])
 def test_every_case_recovers(box, signer, tmp_path, in_process, operation):
     command, trace = prepare(operation, box, signer, tmp_path), tmp_path / "trace"
