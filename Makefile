@@ -6,7 +6,7 @@ PIP := $(BIN)/pip --disable-pip-version-check --quiet
 TORCH := 2.13.0
 LLAMA := systemd/packages/pins/llama-cpp-python.lock
 
-.PHONY: run check test lint docs loaders llama-wheel runtimes deb deb-loaders rpm rpm-loaders locks test-vm test-boxes fuzz histories compare soak bench clean
+.PHONY: run check test lint docs loaders llama-wheel runtimes deb deb-loaders rpm rpm-loaders locks test-vm test-vm-short test-boxes fuzz histories compare soak bench clean
 
 run: .venv/.core
 	$(BIN)/python -m fixtures.demo local
@@ -43,8 +43,12 @@ locks: .venv/.core llama-wheel
 test-boxes: .venv/.dev
 	$(BIN)/pytest -m boxes tests/boxes
 
-test-vm: .venv/.dev llama-wheel runtimes
+test-vm: .venv/.torch llama-wheel runtimes
 	$(BIN)/pytest -m vm tests/vm
+
+# One guest with only the core package.
+test-vm-short: .venv/.torch runtimes
+	$(BIN)/pytest -m 'vm and not extended' tests/vm
 
 FUZZ_SECONDS ?= 600
 fuzz: .venv/.dev
@@ -78,12 +82,16 @@ clean:
 	touch $@
 
 # A plain `torch` is gigabytes of CUDA. Where pip has no CPU build at hand, uv knows where PyTorch keeps it.
-.venv/.loaders: .venv/.dev | llama-wheel
+.venv/.torch: .venv/.dev
 	$(PIP) install 'torch==$(TORCH)+cpu' 2>/dev/null || \
 	    { $(PIP) install uv && $(BIN)/uv pip install --python $(BIN)/python --torch-backend cpu 'torch==$(TORCH)'; }
-	$(PIP) install --force-reinstall --no-deps --no-index --find-links $(CACHE)/wheels llama-cpp-python
-	$(PIP) install --find-links $(CACHE)/wheels --only-binary llama-cpp-python --editable '.[transformers,llama]'
+	$(PIP) install --editable '.[transformers]'
 	$(PIP) install sentence-transformers  # a client that the tests use
+	touch $@
+
+.venv/.loaders: .venv/.torch | llama-wheel
+	$(PIP) install --force-reinstall --no-deps --no-index --find-links $(CACHE)/wheels llama-cpp-python
+	$(PIP) install --find-links $(CACHE)/wheels --only-binary llama-cpp-python 'llama-cpp-python[server]'
 	touch $@
 
 # Compiled once, for any x86-64 or Arm machine and not only for this one. It takes some minutes.

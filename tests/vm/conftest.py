@@ -15,6 +15,11 @@ from tests.vm.machine import Machine
 POLICY = "/etc/modelintake/policy.yaml"
 
 
+def pytest_collection_modifyitems(items):
+    """That file may share the others' guest, and ends by removing the package from it."""
+    items.sort(key=lambda item: item.path.name == "test_appliance.py")
+
+
 def wait_for(condition, seconds=300):
     """Seldom, because each look takes the guest's one processor from a daemon that gives way."""
     return support.wait_for(condition, seconds, pause=3)

@@ -28,10 +28,12 @@ DROP = "/srv/modelintake/drop"
 
 @pytest.fixture(scope="module")
 def guest(request):
-    """With the loaders only if a chosen test needs them, because they take long to install."""
-    wanted = any("loaders" in item.fixturenames for item in request.session.items)
-    with installed(loaders=wanted) as machine:
-        yield machine
+    """A guest of its own only if a chosen test needs the loaders, because they take long to install."""
+    if any("loaders" in item.fixturenames for item in request.session.items):
+        with installed(loaders=True) as machine:
+            yield machine
+    else:
+        yield request.getfixturevalue("_core_guest")
 
 
 @pytest.fixture
@@ -86,19 +88,13 @@ def take_in(appliance, name, seed, content, expect=0):
     appliance.run_as("admin", f"sudo modelintake import {name}", expect=expect)
 
 
-def test_the_service_is_active_and_hardened(new_appliance):
-    appliance = new_appliance
-    assert appliance.run("systemctl is-active modelintake; ls /sys/class/net").stdout.split() == [
-        "active",
-        "lo",
-    ]
-    summary = appliance.run("systemd-analyze security modelintake").stdout
-    assert float(re.search(r"Overall exposure level for .*: ([\d.]+)", summary)[1]) <= 1.0
-    checked = appliance.run_as("admin", rig.manual("Check the box")).stdout
+@pytest.mark.extended
+def test_a_new_box_has_only_the_warnings_that_the_manual_names(new_appliance):
+    checked = new_appliance.run_as("admin", rig.manual("Check the box")).stdout
     assert checked.startswith("2 warnings.\n") and "No runtime is known" in checked, checked
-    appliance.run("cd /usr/share; ls man/man1/modelintake.1.gz bash-completion/completions/modelintake")
 
 
+@pytest.mark.extended
 def test_the_manual_leads_to_the_first_model_and_each_format_passes_its_trial(new_appliance, tmp_path):
     appliance = new_appliance
     tiny.gguf(tmp_path / "downloads/assistant/assistant.gguf")
@@ -129,6 +125,7 @@ def test_the_manual_leads_to_the_first_model_and_each_format_passes_its_trial(ne
     assert appliance.read(image, again=True) == {} and appliance.events("recognised")
 
 
+@pytest.mark.extended
 def test_the_bundled_server_answers(appliance, loaders, content):
     take_in(appliance, "served", 5, content)
     appliance.policy(runtimes=[{"kind": "llama-cpp-python"}])
@@ -140,6 +137,13 @@ def test_the_bundled_server_answers(appliance, loaders, content):
     )
     wait_for(lambda: "choices" in appliance.run(f"python3 -c {shlex.quote(ask)}", None).stdout, 300)
     appliance.run("systemctl disable --now modelintake-llama")
+
+
+def test_the_service_is_active_and_hardened(appliance):
+    assert appliance.run("systemctl is-active modelintake; ls /sys/class/net").stdout == "active\nlo\n"
+    summary = appliance.run("systemd-analyze security modelintake").stdout
+    assert float(re.search(r"Overall exposure level for .*: ([\d.]+)", summary)[1]) <= 1.0
+    appliance.run("cd /usr/share; ls man/man1/modelintake.1.gz bash-completion/completions/modelintake")
 
 
 def test_other_users_get_only_what_their_group_gives(appliance, members):

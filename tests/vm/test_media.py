@@ -51,6 +51,7 @@ def test_a_key_file_unlocks_a_luks_stick(box, content):
     assert "open to other users" in box.events("stick-locked")[0]["MESSAGE"]
 
 
+@pytest.mark.extended
 def test_a_typed_password_unlocks_a_luks_stick_and_a_wrong_key_does_not(box, content):
     checksummed(content, "by-password", 301)
     image = images.locked(stick(content), PASSWORD.encode())
@@ -78,6 +79,7 @@ def test_a_typed_password_unlocks_a_luks_stick_and_a_wrong_key_does_not(box, con
     assert "No LUKS or BitLocker stick" in unlock(box, PASSWORD, expect=2).stderr
 
 
+@pytest.mark.extended
 def test_a_pull_while_unlocked_leaves_no_mapping(box, content):
     checksummed(content, "pulled", 302, tensors={"bulk": np.ones(2**22, "<f4")})
     image = images.locked(stick(content, mib=64), PASSWORD.encode())
@@ -93,6 +95,7 @@ def test_a_pull_while_unlocked_leaves_no_mapping(box, content):
     assert images.sha256(image) == before
 
 
+@pytest.mark.extended
 def test_a_bitlocker_stick_unlocks_and_mounts(box, content):
     """All but the headers of the public images was zeroed, so the mounted volume cannot be listed."""
     archive, name = corpus("bitlocker", "bitlk-images.tar.xz"), "bitlk-togo-aes-xts-128"
@@ -117,6 +120,7 @@ def test_a_disc_is_taken_like_a_stick(box, content, seed, options):
     assert box.read(image, disc=True) == {name: "accepted"}
 
 
+@pytest.mark.extended
 def test_a_device_that_is_passed_over_gets_one_line(box, content):
     box.forget()
     (empty := content / "empty.img").touch()

@@ -9,7 +9,7 @@ from tests.vm.conftest import checksummed, stick, wait_for
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(1800)]
 
 
-@pytest.mark.parametrize("cut", range(5))
+@pytest.mark.parametrize("cut", [*(pytest.param(cut, marks=pytest.mark.extended) for cut in range(4)), 4])
 def test_a_power_cut_loses_nothing_that_was_accepted(core_box, content, cut):
     appliance = core_box
     names = {f"cut{cut}-{number}" for number in range(3)}

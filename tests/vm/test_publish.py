@@ -15,6 +15,7 @@ HOST = "127.0.0.1:15000"
 TAG = "/run/registry/docker/registry/v2/repositories/library/published/_manifests/tags/latest-ollama"
 
 
+@pytest.mark.extended
 def test_the_unit_follows_the_ledger(core_box, content):
     box = core_box
     box.policy(usb={"enabled": False}, registries=[{"url": f"http://{HOST}", "names": ["published"]}])

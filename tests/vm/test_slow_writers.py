@@ -122,6 +122,7 @@ def ends_whole(guest, expected):
     assert not {one["name"] for one in guest.json("status", expect=None)["waiting"]} & expected.keys()
 
 
+@pytest.mark.extended
 def test_another_user_stops_and_continues_each_tool(guest, content):
     expected = {name: bring(guest, name, seed, content) for seed, name in enumerate(TOOLS, 200)}
     guest.run_as("alice", "tar cf tar.tar tar")
