@@ -43,11 +43,11 @@ locks: .venv/.core llama-wheel
 test-boxes: .venv/.dev
 	$(BIN)/pytest -m boxes tests/boxes
 
-test-vm: .venv/.torch llama-wheel runtimes
+test-vm: .venv/.dev llama-wheel runtimes
 	$(BIN)/pytest -m vm tests/vm
 
 # One guest with only the core package.
-test-vm-short: .venv/.torch runtimes
+test-vm-short: .venv/.dev runtimes
 	$(BIN)/pytest -m 'vm and not extended' tests/vm
 
 FUZZ_SECONDS ?= 600
