@@ -6,7 +6,7 @@ PIP := $(BIN)/pip --disable-pip-version-check --quiet
 TORCH := 2.13.0
 LLAMA := systemd/packages/pins/llama-cpp-python.lock
 
-.PHONY: run check test lint docs loaders llama-wheel runtimes deb deb-loaders rpm rpm-loaders locks test-vm test-vm-short test-boxes fuzz histories compare soak bench clean
+.PHONY: run check test lint docs loaders llama-wheel runtimes deb deb-loaders rpm rpm-loaders locks test-vm test-vm-short test-boxes sweeps fuzz histories compare soak bench clean
 
 run: .venv/.core
 	$(BIN)/python -m fixtures.demo local
@@ -49,6 +49,9 @@ test-vm: .venv/.dev llama-wheel runtimes
 # One guest with only the core package.
 test-vm-short: .venv/.dev runtimes
 	$(BIN)/pytest -m 'vm and not extended' tests/vm
+
+sweeps: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 -m 'extended and not vm'
 
 FUZZ_SECONDS ?= 600
 fuzz: .venv/.dev

@@ -238,6 +238,7 @@ def content(box):
 
 
 @pytest.mark.parametrize("command", [["list"], ["trust", "pin", PIN]], ids=["ledger", "trust-store"])
+@pytest.mark.extended
 def test_a_kill_at_any_write_leaves_it_whole_in_one_format(history, tmp_path, command):
     old, box, trace = history.box, history.box.upgraded(), tmp_path / "trace"
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}

@@ -124,7 +124,16 @@ def recovered(box):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("operation", ["import", "approve", "upgrade", "remove", "rollback"])
+@pytest.mark.parametrize(
+    "operation",
+    [
+        "import",
+        *(
+            pytest.param(name, marks=pytest.mark.extended)
+            for name in ("approve", "upgrade", "remove", "rollback")
+        ),
+    ],
+)
 def test_every_case_recovers(box, signer, tmp_path, in_process, operation):
     command, trace = prepare(operation, box, signer, tmp_path), tmp_path / "trace"
     subprocess.run(["cp", "-a", box.root, tmp_path / "before"], check=True)

@@ -320,6 +320,7 @@ def test_a_real_model_is_refused_mended_upgraded_and_rolled_back(appliance, sign
     appliance.run("modelintake remove smol")
 
 
+@pytest.mark.extended
 def test_the_runbook_backs_up_and_restores(appliance, content):
     appliance.policy(require="pinned")
     take_in(appliance, "saved", 95, content, expect=1)
@@ -334,6 +335,7 @@ def test_the_runbook_backs_up_and_restores(appliance, content):
     assert appliance.json('verify --since "$(date +@%s)"')["problems"] == []
 
 
+@pytest.mark.extended
 def test_an_upgrade_and_a_removal_keep_the_policy_and_the_models(appliance, content):
     take_in(appliance, "lasting", 96, content)
     kept = f"sha256sum {POLICY} /etc/modelintake/audit.key /var/lib/modelintake/models/*/*"
