@@ -213,6 +213,7 @@ def test_a_pull_in_the_middle_of_a_copy(appliance, content):
     assert appliance.read(image) == {"large": "accepted"}
 
 
+@pytest.mark.extended
 def test_a_quick_swap_and_two_at_once(appliance, content):
     made = []
     for seed, name in enumerate(["gone", "left", "right"], 40):
@@ -273,6 +274,7 @@ def test_a_member_drops_a_model(appliance, members, content, umask):
     assert appliance.json(f"show m{umask}")["results"][0]["source"]["owner"] == "alice"
 
 
+@pytest.mark.extended
 def test_a_second_drop_folder(appliance, members, content):
     appliance.run_as("admin", rig.manual("Add a drop folder"))
     appliance.write(
@@ -303,6 +305,7 @@ def test_sudo_reads_a_private_home_and_never_writes_through_a_planted_link(appli
     )
 
 
+@pytest.mark.extended
 def test_a_real_model_is_refused_mended_upgraded_and_rolled_back(appliance, signer, content):
     def pack(source, serial):
         shutil.rmtree(content / "smol", ignore_errors=True)
