@@ -21,7 +21,7 @@ from typing import NoReturn
 import msgspec
 
 from modelintake.system import worker
-from modelintake.system.worker import Order
+from modelintake.system.worker import ForkOrder
 
 _IDLE_SECONDS = 5
 _ORDER_BYTES = 2**16
@@ -58,7 +58,7 @@ class _Server:
             self._watched.unregister(self._orders)
             self._is_open, self._wanted = False, []
             return
-        order = msgspec.json.decode(message, type=Order)
+        order = msgspec.json.decode(message, type=ForkOrder)
         if not order.numbers:
             self._wanted.append(order.module)
             return

@@ -19,7 +19,7 @@ import msgspec
 
 from modelintake.core import limits
 from modelintake.system import privilege
-from modelintake.system.worker import NUMBER, Order
+from modelintake.system.worker import NUMBER, ForkOrder
 
 # What a child needs to start as we did and to see the clock that we see. No secret is passed on.
 _INHERITED = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_", "FAKETIME", "OPENBLAS_", "SYSTEMROOT", "TZ")
@@ -68,7 +68,7 @@ class Forked:
                     return ours.enter_context(open(own, mode))
 
                 self.stdin, self.stdout, self.stderr = pipe("wb"), pipe("rb"), pipe("rb")
-                _server.send(Order(module, [0, 1, 2, *descriptors]), [*ends, *descriptors])
+                _server.send(ForkOrder(module, [0, 1, 2, *descriptors]), [*ends, *descriptors])
             if (pid := self._hear()) is None:
                 raise OSError(errno.ECHILD, "the fork server could not start a confined child")
             self.pid = pid
@@ -99,10 +99,10 @@ def preload(*modules: str) -> None:
     """Have the fork server import these while it has nothing else to do. Returns at once."""
     for module in modules if _FORKS else ():
         with suppress(OSError):  # starting the child will say what is wrong
-            _server.send(Order(module, []), ())
+            _server.send(ForkOrder(module, []), ())
 
 
-class _Server:
+class _ServerLink:
     """This process's fork server. It is started when it is needed, and ends by itself when it is idle."""
 
     def __init__(self) -> None:
@@ -111,7 +111,7 @@ class _Server:
         self._env: dict[str, str] = {}
         self._running: list[subprocess.Popen[bytes]] = []
 
-    def send(self, order: Order, descriptors: Sequence[int]) -> None:
+    def send(self, order: ForkOrder, descriptors: Sequence[int]) -> None:
         message, env = [msgspec.json.encode(order)], _environment()
         with self._lock:
             if self._orders and env == self._env:
@@ -170,7 +170,7 @@ def _anchored(search_path: str) -> str:
     return os.pathsep.join(folder for folder in folders if folder == home or folder != os.getcwd())
 
 
-_server = _Server()
+_server = _ServerLink()
 if sys.platform == "linux":
     atexit.register(_server.stop)
     os.register_at_fork(after_in_child=_server.disown)

@@ -19,7 +19,7 @@ from modelintake.core.text import printable
 NUMBER = "=i"  # how the fork server sends a child's id, and later its exit status
 
 
-class Order(Struct):
+class ForkOrder(Struct):
     """To the fork server. With no `numbers` it only imports the module."""
 
     module: str
