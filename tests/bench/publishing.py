@@ -10,7 +10,7 @@ from tests.support import COMMAND, Box, program
 
 
 def publish(top):
-    delivery = Delivery(top, ["model.safetensors"], 2 * GB)
+    delivery = Delivery(top, ["a.safetensors"], 2 * GB)
     delivery.ours()
     box = Box(top / "root")
     with Registry(top / "registry") as registry:
@@ -27,7 +27,7 @@ def publish(top):
         push = (program("oras"), "push", "--plain-http", f"{registry.host}/model:latest")
         ours, theirs = in_turns(
             lambda: afresh(COMMAND, "--root", box.root, "publish"),
-            lambda: afresh(*push, "model.safetensors", "model.sig", cwd=delivery.folder),
+            lambda: afresh(*push, "a.safetensors", "model.sig", cwd=delivery.folder),
             rounds=3,
         )
     compare("publish 2 GB / oras push", ours, theirs, most=1.2)
