@@ -13,6 +13,7 @@ def publish(top):
     delivery = Delivery(top, ["a.safetensors"], 2 * GB)
     delivery.ours()
     box = Box(top / "root")
+    name = box.one("list")["name"]
     with Registry(top / "registry") as registry:
         box.policy(registries=[registry.rules])
 
@@ -21,10 +22,10 @@ def publish(top):
             remove_tree(box.state / "published")
             os.sync()
             cost = timed(*command, **options)
-            assert registry.manifest("model:latest")
+            assert registry.manifest(f"{name}:latest")
             return cost
 
-        push = (program("oras"), "push", "--plain-http", f"{registry.host}/model:latest")
+        push = (program("oras"), "push", "--plain-http", f"{registry.host}/{name}:latest")
         ours, theirs = in_turns(
             lambda: afresh(COMMAND, "--root", box.root, "publish"),
             lambda: afresh(*push, "a.safetensors", "model.sig", cwd=delivery.folder),
