@@ -14,7 +14,7 @@ from modelintake.core.model import Role, StagedFile, Use
 from modelintake.core.results import Model, Problem
 from modelintake.policy.facts import Facts
 from modelintake.policy.schema import Form, RegistryPolicy
-from modelintake.store import trust_log
+from modelintake.store import searches, trust_log
 from modelintake.store.blobs import BLOBS
 from modelintake.store.ledger import Ledger, Record
 from modelintake.upkeep.enforce import revoked
@@ -134,8 +134,7 @@ def _evidence(ledger: Ledger, record: Record) -> tuple[Facts, list[StagedFile]]:
     That of a revoked key is never given: it would have the next box refuse the model.
     """
     result, own = record.result, ledger.facts(record.id)
-    query = "SELECT id FROM intakes WHERE digest = ? AND facts IS NOT NULL ORDER BY id != ?, id DESC"
-    for number in ledger.db.column(query, result.digest, record.id) if result.key else ():
+    for number in searches.with_facts(ledger, result.digest, record.id) if result.key else ():
         facts = ledger.facts(number)
         files = {file.path: file for file in facts.staged.files}
         for signature in (one for one in facts.vouching.signatures if one.key == result.key):

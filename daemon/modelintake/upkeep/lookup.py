@@ -8,7 +8,7 @@ from modelintake.core.errors import UsageError
 from modelintake.core.findings import Verdict
 from modelintake.core.results import Result
 from modelintake.runtimes.target import client_line
-from modelintake.store import aliases, misfits
+from modelintake.store import aliases, misfits, searches
 from modelintake.store.chain import Event
 from modelintake.store.ledger import Ledger, Record
 from modelintake.store.store import Store
@@ -63,7 +63,11 @@ def details(store: Store, which: str) -> Details:
         _client_lines(store, result),
         previous.result if previous and (result.path or previous.id == record.id) else None,
         replaces.result if replaces else None,
-        [other.id for other in _standing(ledger, result.name) if other.waiting and other.id != record.id],
+        [
+            other.id
+            for other in searches.standing(ledger, result.name)
+            if other.waiting and other.id != record.id
+        ],
     )
 
 
@@ -71,21 +75,11 @@ def number_of(ledger: Ledger, which: str) -> int:
     """The intake that a command is to change. A name must leave no doubt, or UsageError is raised."""
     if which.isdecimal():
         return int(which)
-    found = _standing(ledger, aliases.model_of(ledger.db, which) or which) or [find(ledger, which)]
+    found = searches.standing(ledger, aliases.model_of(ledger.db, which) or which) or [find(ledger, which)]
     if len(found) > 1:
         listed = text.some((f"{one.id} ({one.result.verdict})" for one in found), _LISTED)
         raise UsageError(f"Several intakes have the name {which}: {listed}. Give the ID of one.")
     return found[0].id
-
-
-def _standing(ledger: Ledger, name: str) -> list[Record]:
-    """The installed model with this name, and each intake that waits under it."""
-    binding = ledger.binding(name)
-    query = (
-        "SELECT id FROM intakes WHERE id = ? "
-        "OR (waiting = 1 AND json_extract(result, '$.name') = ? COLLATE NOCASE) ORDER BY id"
-    )
-    return [*filter(None, map(ledger.record, ledger.db.column(query, binding and binding.current, name)))]
 
 
 def find(ledger: Ledger, which: str) -> Record:
@@ -95,7 +89,7 @@ def find(ledger: Ledger, which: str) -> Record:
     """
     if which.isdecimal() and (record := ledger.record(int(which))):
         return record
-    standing = _standing(ledger, aliases.model_of(ledger.db, which) or which)
+    standing = searches.standing(ledger, aliases.model_of(ledger.db, which) or which)
     if standing:
         return max(standing, key=lambda one: (not one.waiting, one.id))
     if record := ledger.last_named(which):
