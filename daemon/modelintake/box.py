@@ -180,6 +180,9 @@ class Box:
 
         return results(self._caught_up(), everything=everything, verdict=verdict)
 
+    def counts(self) -> dict[str, int]:
+        return self.store.ledger.counts()
+
     def number_of(self, which: str) -> int:
         from modelintake.upkeep.lookup import number_of
 

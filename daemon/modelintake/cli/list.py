@@ -74,7 +74,7 @@ def command(
         return
     with open_box(root) as box:
         results = box.results(everything=everything, verdict=Verdict(verdict) if verdict else None)
-        counts = box.overview().counts if (everything or verdict) and width() else {}
+        counts = box.counts() if (everything or verdict) and width() else {}
     if signer is not None:
         meant = _meant(root, signer)
         results = [result for result in results if _is_under(meant, result.signer, result.key)]
