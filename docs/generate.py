@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, get_args, get_origin
 
@@ -35,7 +36,7 @@ def findings() -> str:
             "| Code | Meaning | Next step |",
             "|---|---|---|",
         ]
-        lines += [f"| `{name}` | {c.meaning} | {c.fix} |" for name, c in CODES.items() if c.effect is effect]
+        lines += [row(f"`{name}`", c.meaning, c.fix) for name, c in CODES.items() if c.effect is effect]
     return "\n".join(lines) + "\n"
 
 
@@ -50,7 +51,7 @@ def bounds() -> str:
     for heading, body in re.findall(r"^## (.+)\n((?:(?!##).*\n)+)", source, re.MULTILINE):
         lines += ["", f"## {heading}", "", "| Limit | Of | Name in the code |", "|---|---|---|"]
         for name, what in re.findall(r"^([A-Z_]+) = [^#]*# (.+)", body, re.MULTILINE):
-            lines.append(f"| {amount(name, getattr(limits, name))} | {what} | `{name}` |")
+            lines.append(row(amount(name, getattr(limits, name)), what, f"`{name}`"))
     return "\n".join(lines) + "\n"
 
 
@@ -78,7 +79,7 @@ def commands() -> str:
     return "\n".join(lines) + "\n"
 
 
-def command_rows(parent: click.Context, name: str):
+def command_rows(parent: click.Context, name: str) -> Iterator[str]:
     command = parent.command.get_command(parent, name)
     context = click.Context(command, parent, name)
     if isinstance(command, click.Group):
@@ -106,7 +107,7 @@ def policy_keys() -> str:
     return "\n".join([*lines, *key_rows(Policy, "")]) + "\n"
 
 
-def key_rows(section: type, above: str):
+def key_rows(section: type, above: str) -> Iterator[str]:
     meanings = schemas.comments(section)
     for field in msgspec.structs.fields(section):
         key, origin, arguments = above + field.name, get_origin(field.type), get_args(field.type)
