@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from modelintake.core.findings import finding
 from modelintake.core.model import Role
+from modelintake.delivery import confined
 from modelintake.delivery.find import search
 from modelintake.delivery.listing import File, Part
 
@@ -73,3 +74,13 @@ def fail(view, *, keep_all, how):
             _hoard = [bytearray(mmap.PAGESIZE * 2**12) for _ in range(64)]
         case "pry":
             view.peek(_part(view, "model")._replace(path="../secret"), 100)
+        case "pry ahead":
+            view.entries("", "..")
+        case "gorge":
+            many = (_part(view, "model/a.gguf"),) * 2**10
+            confined._ask(confined._Question("peek", parts=many, limit=2**16), list[bytes])
+
+
+def heads(view, *, keep_all, folder, limit):
+    parts = [Part(f"{folder}/{entry.name}", entry) for entry in sorted(view.entries(folder))]
+    return list(view.peek_each(parts, limit))

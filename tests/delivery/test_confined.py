@@ -1,5 +1,6 @@
 """Finding models runs in a confined child, and nothing is taken on that child's word."""
 
+import errno
 import os
 import shutil
 from pathlib import Path
@@ -20,7 +21,7 @@ from tests.delivery import rogue, sticks
 @pytest.fixture
 def tree(stick, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
-    for function in (rogue.lie, rogue.reach, rogue.fail):
+    for function in (rogue.lie, rogue.reach, rogue.fail, rogue.heads):
         monkeypatch.setattr(function, "__module__", "rogue")
     tiny.gguf(stick / "model/a.gguf")
     tiny.write(stick / "model/.DS_Store", b"\0\0\0\1Bud1")
@@ -91,6 +92,8 @@ def test_no_file_is_given_up_for_removal_on_the_childs_word(tree, stick, path):
         ("dawdle", {"seconds": 1}, "gave no answer in 1 s"),
         ("grow", {"memory": 2**28}, "ran out of memory"),
         ("pry", {}, "asked for something that was not listed"),
+        ("pry ahead", {}, "asked for something that was not listed"),
+        ("gorge", {}, "asked for too much at once"),
     ],
 )
 def test_a_search_that_breaks_is_a_clear_failure(tree, monkeypatch, how, limit, said):
@@ -105,6 +108,45 @@ def test_a_long_peek_comes_whole(tree, stick):
     (stick / "long").write_bytes(data)
     options = {"path": str(stick), "listed": "long", "limit": len(data) - 1}
     assert confined.run(rogue.reach, tuple[bool, bytes], tree, keep_all=True, **options) == (False, data[:-1])
+
+
+def test_many_peeks_come_in_order_however_many_replies_they_take(tree, stick):
+    files = [bytes([number]) * number * 2_000 for number in range(60)]
+    for number, data in enumerate(files):
+        tiny.write(stick / f"heap/{number:02}", data)
+    heads = confined.run(rogue.heads, list[bytes], tree, keep_all=True, folder="heap", limit=2**16)
+    assert heads == [data[: 2**16] for data in files]
+
+
+def test_more_files_take_no_more_questions_and_a_model_among_them_is_found(stick, monkeypatch):
+    questions, answer = [], confined._Host.answer
+    monkeypatch.setattr(confined._Host, "answer", lambda *both: questions.append(both) or answer(*both))
+    tiny.gguf(stick / "unnamed.dat")
+
+    def cost(files):
+        for number in range(files):
+            tiny.write(stick / f"{number}.dat", "x" * 99)
+        questions.clear()
+        assert [model.origin for model in find(FolderTree(stick), keep_all=False).candidates] == [
+            "unnamed.dat"
+        ]
+        return len(questions)
+
+    assert cost(3) == cost(100)
+
+
+def test_a_folder_that_cannot_be_listed_ahead_is_reported_in_its_turn(tree, monkeypatch):
+    def entries(folder):
+        if folder == "trees":
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return FolderTree.entries(tree, folder)
+
+    monkeypatch.setattr(tree, "entries", entries)
+    found = find(tree, keep_all=False)
+    assert len(found.candidates) == 1
+    assert [notice.message for notice in found.notices] == [
+        "1 folder could not be read, so not all was searched."
+    ]
 
 
 def test_the_bookkeeping_of_every_layout_may_still_go(stick):

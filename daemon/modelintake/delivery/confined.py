@@ -3,11 +3,12 @@
 Both ends are here. Whatever a search returns travels by its type, so a new field needs no change.
 """
 
+import gc
 import json
 import pkgutil
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -18,13 +19,14 @@ from modelintake.delivery import answers
 from modelintake.delivery.listing import Part
 from modelintake.delivery.view import TreeView
 from modelintake.source.tree import Entry, Tree
-from modelintake.system import worker
+from modelintake.system import pulse, worker
 from modelintake.system.child import Child, ChildError, Jail
 
 T = TypeVar("T")
 
-_PIECE_BYTES = limits.MIB  # of a peek
+_PIECE_BYTES = limits.MIB  # the most that one reply carries of files
 _FAULT = "!"  # begins a reply that is an OSError
+_NOT_LISTED = "a confined child asked for something that was not listed"
 _JAIL = Jail(memory=limits.FINDER_MEMORY_BYTES, answer=limits.FOUND_BYTES)
 
 
@@ -40,8 +42,9 @@ class _Question(NamedTuple):
     verb: Literal["entries", "alive", "peek", "look_into"]
     path: str = ""
     parts: tuple[Part, ...] = ()
-    limit: int = 0
+    limit: int = 0  # of each part
     piece: int = 0
+    then: str | None = None  # a folder to list while the child reads the reply
 
 
 def run(search: Callable[..., T], answer: type[T], tree: Tree, *, keep_all: bool, **options: Any) -> T:
@@ -51,7 +54,7 @@ def run(search: Callable[..., T], answer: type[T], tree: Tree, *, keep_all: bool
     request = _Search(function, tree.name, tree.above, tree.focus, {"keep_all": keep_all, **options})
     try:
         with Child(__name__, _JAIL) as child:
-            found: T = _received(child.call("begin", _dump(request), str, serve=_Host(view).serve), answer)
+            found: T = _received(child.call("begin", _dump(request), str, server=_Host(view)), answer)
         answers.check(found, view)
     except ChildError as error:
         raise Failure("internal-error", f"The delivery could not be searched for models: {error}.") from error
@@ -80,35 +83,58 @@ class _Host:
 
     def __init__(self, view: TreeView) -> None:
         self._view = view
-        self._asked: set[tuple[str, str, int]] = set()
+        self._asked: set[tuple[str | int, ...]] = set()
         self._seconds_left: float = limits.PARSER_SECONDS
+        self._then: str | None = None
 
-    def serve(self, data: str) -> str:
-        question, began = _received(data, _Question), time.monotonic()
-        try:
-            reply = _dump(self._answer(question))
-        except OSError as error:
-            reply = _FAULT + _dump((error.errno, error.strerror))
-        key = question.verb, question.path, question.piece
+    def answer(self, data: str) -> str:
+        question = _received(data, _Question)
+        if question.verb == "peek":
+            return _dump(self._peek(question))
+        with self._timed(question.verb, question.path):
+            try:
+                return _dump(self._look_up(question))
+            except OSError as error:
+                return _FAULT + _dump((error.errno, error.strerror))
+
+    def work_ahead(self) -> None:
+        then, self._then = self._then, None
+        if then is not None:
+            with self._timed("ahead", then), suppress(OSError):  # the child is told when it asks
+                self._view.entries(then)
+
+    def _look_up(self, question: _Question) -> object:
+        match question:
+            case ("entries", path, (), 0, 0, then) if then is None or self._view.has_folder(then):
+                self._then = then
+                return self._view.entries(path)
+            case ("look_into", "", parts, 0, 0, None):
+                return self._view.look_into(parts)
+            case ("alive", "", (), 0, 0, None):
+                return self._view.alive()
+        raise ChildError(_NOT_LISTED)
+
+    def _peek(self, question: _Question) -> list[bytes]:
+        start, room, heads = question.piece * _PIECE_BYTES, _PIECE_BYTES, []
+        for part in question.parts:
+            if not (self._view.has(part) and 0 <= start <= part.entry.size):
+                raise ChildError(_NOT_LISTED)
+            if (room := room - max(0, min(question.limit, part.entry.size - start))) < 0:
+                raise ChildError("a confined child asked for too much at once")
+            with self._timed("peek", part.path, question.piece):
+                heads.append(self._view.peek(part, question.limit, start))
+            pulse.beat()
+        return heads
+
+    @contextmanager
+    def _timed(self, *key: str | int) -> Iterator[None]:
+        began = time.monotonic()
+        yield
         if key in self._asked:
             self._seconds_left -= time.monotonic() - began
         if self._seconds_left < 0:
             raise ChildError("a confined child kept asking for the same things")
         self._asked.add(key)
-        return reply
-
-    def _answer(self, question: _Question) -> object:
-        match question:
-            case ("entries", path, (), 0, 0):
-                return self._view.entries(path)
-            case ("peek", path, (part,), limit, piece) if part.path == path and self._view.has(part):
-                if 0 <= (start := piece * _PIECE_BYTES) <= part.entry.size:
-                    return self._view.peek(part, min(limit, _PIECE_BYTES), start)
-            case ("look_into", "", parts, 0, 0):
-                return self._view.look_into(parts)
-            case ("alive", "", (), 0, 0):
-                return self._view.alive()
-        raise ChildError("a confined child asked for something that was not listed")
 
 
 class _RemoteView:
@@ -117,8 +143,8 @@ class _RemoteView:
     def __init__(self, search: _Search) -> None:
         self.name, self.above, self.focus = search.name, search.above, search.focus
 
-    def entries(self, folder: str) -> list[Entry]:
-        return _ask(_Question("entries", folder), list[Entry])
+    def entries(self, folder: str, then: str | None = None) -> list[Entry]:
+        return _ask(_Question("entries", folder, then=then), list[Entry])
 
     def alive(self) -> bool:
         return _ask(_Question("alive"), bool)
@@ -126,10 +152,15 @@ class _RemoteView:
     def peek(self, part: Part, limit: int) -> bytes:
         size = min(limit, part.entry.size)
         pieces = [
-            _ask(_Question("peek", part.path, (part,), size - start, piece), bytes)
+            _ask(_Question("peek", "", (part,), min(size - start, _PIECE_BYTES), piece), list[bytes])[0]
             for piece, start in enumerate(range(0, size, _PIECE_BYTES))
         ]
         return b"".join(pieces) if all(pieces) else b""
+
+    def peek_each(self, parts: Sequence[Part], limit: int) -> Iterator[bytes]:
+        count = _PIECE_BYTES // max(1, min(limit, max((part.entry.size for part in parts), default=0)))
+        for start in range(0, len(parts), count):
+            yield from _ask(_Question("peek", "", tuple(parts[start : start + count]), limit), list[bytes])
 
     def look_into(self, archives: Sequence[Part]) -> list[tuple[str, bool | None]]:
         return _ask(_Question("look_into", "", tuple(archives)), list[tuple[str, bool | None]])
@@ -149,6 +180,7 @@ def warm_up() -> None:
 
 def begin(request: str) -> str:
     """In the child."""
+    gc.disable()  # a listing is many objects and no garbage
     search = _received(request, _Search)
     found = _dump(pkgutil.resolve_name(search.function)(_RemoteView(search), **search.options))
     if len(msgspec.json.encode(found)) > limits.FOUND_BYTES - limits.KIB:

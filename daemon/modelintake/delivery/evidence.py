@@ -53,12 +53,16 @@ def mark_listed(folder: Folder, listing: Listing) -> None:
 
     Nothing is trusted for being listed. It only keeps a signed file from being taken for a private one.
     """
-    for name, file in folder.files.items():
-        if filenames.SIGNATURE.fullmatch(name):
-            for path in signed_names(folder, file, listing):
-                for form in ("NFC", "NFD"):
-                    if found := folder.file(unicodedata.normalize(form, path)):
-                        found.listed = True
+    for file in signatures(folder):
+        for path in signed_names(folder, file, listing):
+            for form in ("NFC", "NFD"):
+                if found := folder.file(unicodedata.normalize(form, path)):
+                    found.listed = True
+
+
+def signatures(folder: Folder) -> list[File]:
+    """Going by their names."""
+    return [folder.files[name] for name in filter(filenames.SIGNATURE.fullmatch, folder.files)]
 
 
 def signed_names(folder: Folder, signature: File, listing: Listing) -> list[str]:
@@ -88,9 +92,14 @@ def _names_in(checksums: File, listing: Listing) -> list[str]:
 
 
 def holds_digest(listing: Listing, file: File) -> bool:
-    if not _SHORTEST_DIGEST <= file.size <= limits.DIGEST_NOTE_BYTES or not filenames.may_be_text(file.name):
-        return False
-    head = listing.peek(file)
+    return _may_hold_digest(file) and _shows_digest(file, listing.peek(file))
+
+
+def _may_hold_digest(file: File) -> bool:
+    return _SHORTEST_DIGEST <= file.size <= limits.DIGEST_NOTE_BYTES and filenames.may_be_text(file.name)
+
+
+def _shows_digest(file: File, head: bytes) -> bool:
     is_text = kinds.sniff(head, file.size) in (kinds.Kind.TEXT, kinds.Kind.LFS_POINTER)
     return is_text and b"PRIVATE KEY" not in head and bool(_DIGEST.search(decode(head)))
 
@@ -182,13 +191,16 @@ class Gatherer:
                 notes.append(file)
         notes = [file for file in notes if file.parts and file.parts[0].entry.size >= _SHORTEST_DIGEST]
         notes.sort(key=lambda file: not _HINT.search(file.name))
+        chosen = []
         for file in notes:
             # Only a name that speaks of hashes is worth a look once the allowance is used up.
             if self._peeks <= (-limits.NOTE_PEEKS if _HINT.search(file.name) else 0):
                 break
             self._peeks -= 1
-            if holds_digest(self._listing, file):
-                known[None].append(file)
+            if _may_hold_digest(file):
+                chosen.append(file)
+        heads = zip(chosen, self._listing.peek_each(chosen), strict=True)
+        known[None] += [file for file, head in heads if _shows_digest(file, head)]
         self._known[folder] = dict(known)
         return self._known[folder]
 

@@ -104,7 +104,6 @@ def find(
     )
 
 
-@_collector_paused()
 def search(
     view: View,
     *,

@@ -26,14 +26,13 @@ def identify(listing: Listing) -> None:
                 _by_name(listing, folder, file)
             elif unusual or file.origin == listing.tree.focus:
                 unnamed.append((folder, file))
-    unnamed = [
-        (folder, file)
-        for folder, file in unnamed
-        if file.size >= _SMALLEST_WEIGHTS and (file.links or file.origin not in listing.targets)
-    ]
-    for folder, file in heapq.nlargest(limits.SHAPE_PEEKS, unnamed, key=lambda item: item[1].size):
+    unnamed = [(folder, file) for folder, file in unnamed if file.links or file.origin not in listing.targets]
+    largest = heapq.nlargest(limits.SHAPE_PEEKS, unnamed, key=lambda item: item[1].size)
+    largest = [(folder, file) for folder, file in largest if file.size >= _SMALLEST_WEIGHTS]
+    heads = listing.peek_each([file for _, file in largest], kinds.HEAD_BYTES)
+    for (folder, file), head in zip(largest, heads, strict=True):
         name = filenames.finished(file.name)
-        kind = sniff(listing, file)
+        kind = kinds.sniff(head, file.size)
         if name and filenames.is_refused_weights_name(name) and kind not in kinds.WEIGHTS:
             _by_name(listing, folder, file)
         elif kind in _SURE:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from itertools import zip_longest
 from typing import NamedTuple, Protocol
 
 from modelintake.core import filenames, limits
@@ -34,12 +35,16 @@ class View(Protocol):
     above: tuple[str, ...]
     focus: str | None
 
-    def entries(self, folder: str) -> list[Entry]: ...
+    def entries(self, folder: str, then: str | None = None) -> list[Entry]:
+        """`then` is a folder that will be asked for later, and may be listed in the meantime."""
 
     def alive(self) -> bool: ...
 
     def peek(self, part: Part, limit: int) -> bytes:
         """A listed file's first bytes, or none if it has changed or cannot be read."""
+
+    def peek_each(self, parts: Sequence[Part], limit: int) -> Iterator[bytes]:
+        """`peek` of many files, in their order, with few questions. `limit` is at most `PEEK_BYTES`."""
 
     def look_into(self, archives: Sequence[Part]) -> list[tuple[str, bool | None]]:
         """For each path, whether it holds a model or a modelcar's weights. One with no answer is left out."""
@@ -73,6 +78,10 @@ class File:
     @property
     def size(self) -> int:
         return sum(part.entry.size for part in self.parts)
+
+    @property
+    def has_bytes(self) -> bool:
+        return not self.fault and bool(self.parts) and self.parts[0].entry.size > 0
 
 
 @dataclass(slots=True, eq=False)
@@ -155,19 +164,21 @@ class Listing:
 
     def peek(self, file: File, limit: int = limits.PEEK_BYTES) -> bytes:
         """The first bytes, to group files by. A read that fails here is reported when the file is copied."""
-        if file.fault or not file.parts or not file.parts[0].entry.size:
-            return b""
-        return self.tree.peek(file.parts[0], limit)
+        return self.tree.peek(file.parts[0], limit) if file.has_bytes else b""
+
+    def peek_each(self, files: Sequence[File], limit: int = limits.PEEK_BYTES) -> Iterator[bytes]:
+        heads = self.tree.peek_each([file.parts[0] for file in files if file.has_bytes], limit)
+        return (next(heads) if file.has_bytes else b"" for file in files)
 
     def place(self, folder: Folder, count: int) -> list[str]:
         """The last `count` names on the way to a folder, with "" for those that are not known."""
         below = folder.path.split("/") if folder.path else []
         return [*[""] * count, *self.tree.above, self.top.name, *below][-count:]
 
-    def _list(self, folder: Folder, depth: int) -> None:
+    def _list(self, folder: Folder, depth: int, then: str | None = None) -> None:
         inner = []
         prefix = f"{folder.path}/" if folder.path else ""
-        for entry in sorted(self._read(folder.path, depth)):
+        for entry in sorted(self._read(folder.path, depth, then)):
             name = entry.name
             part = Part(prefix + name, entry)
             if filenames.LITTER.fullmatch(name):
@@ -184,11 +195,11 @@ class Listing:
                 folder.files[name] = File(name, part.path, (), Fault.SPECIAL)
         self.files += len(folder.files)
         self.one_file |= not depth and self.tree.focus in folder.files
-        for child in inner:
-            folder.is_clone |= child.name == ".git"
-            if self._is_wanted(child):
-                folder.folders[child.name] = child
-                self._list(child, depth + 1)
+        folder.is_clone = any(child.name == ".git" for child in inner)
+        wanted = list(filter(self._is_wanted, inner))
+        for child, following in zip_longest(wanted, (child.path for child in wanted[1:])):
+            folder.folders[child.name] = child
+            self._list(child, depth + 1, following)
 
     def _is_wanted(self, folder: Folder) -> bool:
         """One file given to `import` may lie in a home folder, which is not ours to search."""
@@ -210,13 +221,13 @@ class Listing:
         inside = (Part(f"{part.path}/{entry.name}", entry) for entry in self._read(part.path, depth + 1))
         return [found for item in inside for found in self._litter(item, depth + 1)]
 
-    def _read(self, path: str, depth: int) -> list[Entry]:
+    def _read(self, path: str, depth: int, then: str | None = None) -> list[Entry]:
         if depth > limits.FOLDER_DEPTH:
             return self._stop(f"Folders are nested more than {limits.FOLDER_DEPTH} deep.")
         if self._entries > limits.DELIVERY_FILES:
             return []
         try:
-            entries = self.tree.entries(path)
+            entries = self.tree.entries(path, then)
         except OSError as error:
             if not path or error.errno == errno.EIO or not self.tree.alive():
                 raise Failure("source-lost", f"The delivery cannot be listed: {error.strerror}.") from error

@@ -7,7 +7,7 @@ import errno
 import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 
 from modelintake.core import limits, oci
@@ -28,7 +28,7 @@ class TreeView:
         self._count = 0
         self._names: Counter[int] = Counter()  # of each file that has several, by inode
 
-    def entries(self, folder: str) -> list[Entry]:
+    def entries(self, folder: str, then: str | None = None) -> list[Entry]:
         if folder not in self.listed:
             if self._count > 2 * limits.DELIVERY_FILES:  # a `Listing` stops long before
                 raise OSError(errno.E2BIG, "there are too many files")
@@ -42,8 +42,11 @@ class TreeView:
         return self._tree.alive()
 
     def has(self, part: Part) -> bool:
-        folder, _, name = part.path.rpartition("/")
-        return not part.path.startswith("/") and self.listed.get(folder, {}).get(name) == part.entry
+        return self._entry(part.path) == part.entry
+
+    def has_folder(self, path: str) -> bool:
+        entry = self._entry(path)
+        return entry is not None and entry.kind == "folder"
 
     def may_open(self, part: Part) -> bool:
         entry = part.entry
@@ -56,6 +59,9 @@ class TreeView:
                 stream.seek(start)
                 return stream.read(max(0, min(limit, part.entry.size - start))) or b""
         return b""
+
+    def peek_each(self, parts: Sequence[Part], limit: int) -> Iterator[bytes]:
+        return (self.peek(part, limit) for part in parts)
 
     def look_into(self, archives: Sequence[Part]) -> list[tuple[str, bool | None]]:
         if sys.platform == "win32":  # a child cannot be given a descriptor there
@@ -81,6 +87,10 @@ class TreeView:
                     )
                     answers.append((path, holds))
         return answers
+
+    def _entry(self, path: str) -> Entry | None:
+        folder, _, name = path.rpartition("/")
+        return None if path.startswith("/") else self.listed.get(folder, {}).get(name)
 
     def _open(self, part: Part) -> int:
         if not self.may_open(part):

@@ -10,11 +10,11 @@ import select
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import UnionType
-from typing import IO, NamedTuple, Self, TypeVar
+from typing import IO, NamedTuple, Protocol, Self, TypeVar
 
 import msgspec
 
@@ -46,6 +46,15 @@ class Jail(NamedTuple):
     mapped: int = 0  # bytes of files that it may map copy-on-write, on top of `memory`
     disk: int | None = None  # all that the `write` folders may hold
     answer: int = limits.REPORT_BYTES
+
+
+class Server(Protocol):
+    """Answers the questions that a child asks in the middle of a call."""
+
+    def answer(self, question: str, /) -> str: ...
+
+    def work_ahead(self) -> None:
+        """Called once each answer is on its way."""
 
 
 def seconds_for(size: int) -> float:
@@ -128,13 +137,13 @@ class Child:
         answer: Expected[T],
         seconds: float | None = None,
         *,
-        serve: Callable[[str], str] | None = None,
+        server: Server | None = None,
     ) -> T:
-        """`serve` answers the child's questions, on this thread. The child's time stands still meanwhile."""
+        """The `server` works on this thread, and the child's time stands still meanwhile."""
         _ = self.unconfined
         call = Call(function, msgspec.Raw(msgspec.json.encode(argument)))
         try:
-            reply = self._converse(call, seconds or self._seconds, serve)
+            reply = self._converse(call, seconds or self._seconds, server)
             if found := reply.finding:
                 error = Failure if found.effect is Effect.FAIL else Refusal
                 raise error(found.code, found.message, file=found.file, fix=found.fix)
@@ -164,18 +173,20 @@ class Child:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _converse(self, message: object, seconds: float, serve: Callable[[str], str] | None) -> Reply:
+    def _converse(self, message: object, seconds: float, server: Server | None) -> Reply:
         used = 0.0
         while True:
-            began = time.monotonic()
             self._send(message)
+            if server:
+                server.work_ahead()
+            began = time.monotonic()
             reply = msgspec.json.decode(self._receive(seconds, used), type=Reply)
             if reply.question is None:
                 return reply
-            if serve is None or not self._has_sent():
+            if server is None or not self._has_sent():
                 raise ChildError("a confined child asked a question out of turn", self.stderr)
             used += time.monotonic() - began
-            message = serve(reply.question)
+            message = server.answer(reply.question)
 
     def _send(self, message: object) -> None:
         """Never waits, because a child that has stopped reading must still run into its time-out."""

@@ -87,7 +87,7 @@ def _send(channel: BinaryIO, message: object) -> None:
 
 
 def ask(question: str) -> str:
-    """In the middle of a call, put a question to the `serve` that the parent gave with it."""
+    """In the middle of a call, put a question to the `server` that the parent gave with it."""
     _send(_Parent.channel, Reply(question=question))
     return msgspec.json.decode(sys.stdin.buffer.readline(), type=str)
 

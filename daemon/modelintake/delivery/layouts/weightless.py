@@ -23,16 +23,17 @@ def find(listing: Listing, pins: Pins, *, for_signing: bool) -> list[Candidate]:
     """A Hub download or a signed folder is taken, and any other if it is pinned or about to be signed."""
     found = []
     for folder in listing.top.walk():
-        if not _has_only_data(folder, listing):
+        is_download = bool(folder.records) or folder.expected is not None
+        may_be_pinned = is_download or folder is listing.top or bool(pins())
+        if not (may_be_pinned or evidence.signatures(folder)) or not _has_only_data(folder, listing):
             continue
         missing = _missing_weights(folder, listing)
-        is_download = bool(folder.records) or folder.expected is not None
         is_given = for_signing and (folder is listing.top or is_download)
         is_ours = is_given and not _describes_weights(folder, listing)
         if is_ours or (not missing and (is_download or _is_signed(folder, listing))):
             found.append(_take(folder, listing))
             found[-1].weightless = "whole" if is_download or is_ours else "unproven"
-        elif is_download or folder is listing.top or pins():
+        elif may_be_pinned:
             found += _if_pinned(folder, listing, pins, missing if is_download else [])
     return found
 
@@ -49,8 +50,7 @@ def _is_tokenizer(name: str) -> bool:
 
 
 def _is_signed(folder: Folder, listing: Listing) -> bool:
-    signed = (file for name, file in folder.files.items() if filenames.SIGNATURE.fullmatch(name))
-    return any(evidence.signed_names(folder, one, listing) for one in signed)
+    return any(evidence.signed_names(folder, one, listing) for one in evidence.signatures(folder))
 
 
 def _describes_weights(folder: Folder, listing: Listing) -> bool:
@@ -64,9 +64,8 @@ def _describes_weights(folder: Folder, listing: Listing) -> bool:
 def _missing_weights(folder: Folder, listing: Listing) -> list[str]:
     """The weights that the download's records, a signature or a checksum list name."""
     names = {*(folder.expected or ()), *evidence.checksummed_names(folder, listing)}
-    for name, file in folder.files.items():
-        if filenames.SIGNATURE.fullmatch(name):
-            names.update(evidence.signed_names(folder, file, listing))
+    for file in evidence.signatures(folder):
+        names.update(evidence.signed_names(folder, file, listing))
     for record in folder.records.below() if folder.records else ():
         names.add(_RECORD_ENDING.sub("", record.name))
         if "/trees/" in record.origin:
