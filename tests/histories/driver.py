@@ -40,8 +40,13 @@ def children_in_process():
         child.module, child.descriptors = module, tuple(pass_fds)
         child._seconds, child._stderr, child._greeted, child._unconfined = jail.seconds, b"", True, None
 
-    def converse(child, call, seconds, serve):
-        with patch.object(worker, "ask", serve):
+    def converse(child, call, seconds, server):
+        def ask(question):
+            answer = server.answer(question)
+            server.work_ahead()
+            return answer
+
+        with patch.object(worker, "ask", ask):
             return worker._answer(child.module, call)
 
     def call(child, function, argument, *rest, **options):
