@@ -29,7 +29,7 @@ if TYPE_CHECKING:  # each command imports only what it uses
     from modelintake.core.comparison import Side
     from modelintake.core.findings import Verdict
     from modelintake.core.portrait import Review, Tryout
-    from modelintake.core.results import Misfit, Overview, Version
+    from modelintake.core.results import LeftBehind, Misfit, Overview, Version
     from modelintake.intake import Intake
     from modelintake.publishing.publish import Publication
     from modelintake.upkeep.lookup import Details
@@ -130,9 +130,8 @@ class Box:
     def register(self, *, uploads: bool = True, own: str | None = None) -> list[Lingering]:
         """Make each runtime match the ledger, and give what they may still serve that they should not.
 
-        Without `uploads`, no runtime is sent a copy. `own` is the model that was just accepted, and the only
-        one that is sent where a daemon can send the others. With no policy in force, models are only taken
-        out. A fault here is tried again later.
+        Without `uploads`, no runtime is sent a copy. `own` was just accepted, and only it and its aliases are
+        sent where a daemon can send the rest. With no policy, models are only taken out. A fault is retried.
         """
         from modelintake.runtimes.reconcile import reconcile
 
@@ -140,7 +139,7 @@ class Box:
         with suppress(OSError, Failure):
             names = None if uploads and not self.uploader else set[str]()
             if own and names is None and control.daemon_runs(self.root):
-                names = {own}
+                names = set(aliases.names_of(store.ledger.db, own))
             try:
                 self.pending = reconcile(self.root, self._in_force(), store.ledger, names, own)
             except (OSError, Failure):
@@ -271,13 +270,15 @@ class Box:
 
         return retry(self.intake, number, strip=strip, name=name)
 
-    def rollback(self, name: str, reason: str | None) -> tuple[Result, list[Lingering]]:
-        """The previous version's verdict, and where another version may still be served."""
+    def rollback(self, name: str, reason: str | None) -> Result:
         from modelintake.upkeep.review import rollback
 
-        result = rollback(self.intake, name, reason)
-        versions = lineage.digests_named(self.store.ledger.db, result.name)
-        return result, [one for one in self.store.ledger.lingering() if one.may_be(digests=versions)]
+        return rollback(self.intake, name, reason)
+
+    def left_behind(self, results: Sequence[Result]) -> "LeftBehind":
+        from modelintake.upkeep.replacing import left_behind
+
+        return left_behind(self.store.ledger, results)
 
     def remove(self, name: str, reason: str | None = None) -> tuple[Withdrawal, list[Lingering]]:
         """Needs no policy and no trust store."""

@@ -64,10 +64,45 @@ def test_a_config_that_cannot_be_rewritten_is_named_with_the_cause(box, signer, 
 def test_a_rollback_says_where_the_newer_version_may_still_be_served(box, signer, config):
     box.run("import", release(signer, 1), expect=0)
     box.run("import", release(signer, 2), expect=0)
-    assert box.json("rollback", "acme/a", expect=0)["lingering"] == []
+    said = " ".join(box.run("rollback", "acme/a", expect=0).stdout.split())
+    assert "may keep the other version until it restarts" in said and "may still serve" not in said
     box.run("import", release(signer, 3), expect=0)
     config.write_text(config.read_text() + "}")
-    assert "may still serve acme/a" in box.run("rollback", "acme/a", expect=0).stdout
+    assert "may still serve acme/a" in box.run("rollback", "acme/a", expect=1).stdout
+
+
+@pytest.mark.slow
+def test_an_upgrade_names_the_runtime_that_is_behind_and_only_a_held_rollback_exits_1(box, signer, config):
+    def behind(*command, expect):
+        answer = box.json(*command, expect=expect)
+        assert [result["verdict"] for result in answer["results"]] == ["accepted"]
+        return [(item["runtime"], item["name"], item["digests"]) for item in answer["lingering"]]
+
+    old = box.one("import", release(signer, 1), expect=0)["digest"]
+    sound = config.read_text()
+    config.write_text(sound + "}")
+    assert behind("import", release(signer, 2), expect=0) == [("llama-cpp-python", "acme/a", [old])]
+    config.write_text(sound)
+    box.run("verify", expect=0)
+    (new,) = (result["digest"] for result in box.json("list")["results"])
+    config.write_text(config.read_text() + "}")
+    box.policy(runtimes=[{"kind": "llama-cpp-python"}], max_model_size="1 kB")
+    held = box.one("rollback", "acme/a", expect=1)["id"]
+    assert behind("approve", held, "--reason", "read", expect=1) == [("llama-cpp-python", "acme/a", [new])]
+
+
+@pytest.mark.real
+def test_a_rollback_beside_a_daemon_takes_the_aliases_along_before_it_ends(box, tmp_path, signer):
+    with servers.Ollama(tmp_path / "ollama") as ollama:
+        box.policy(runtimes=[{"kind": "ollama", "url": ollama.url}])
+        box.run("import", release(signer, 1), expect=0)
+        box.run("alias", "acme/a", "office/chat", expect=0)
+        old = ollama.show("office/chat")["modelfile"]
+        box.run("import", release(signer, 2), expect=0)
+        assert ollama.show("office/chat")["modelfile"] != old
+        box.start()
+        assert box.json("rollback", "acme/a", expect=0)["lingering"] == []
+        assert ollama.show("office/chat")["modelfile"] == old
 
 
 @pytest.mark.parametrize("finisher", ["daemon", "command"])

@@ -34,4 +34,5 @@ def command(root: Root, which: str, reason: str, hashes: tuple[str, ...], as_jso
     """
     with open_box(root) as box:
         result = box.approve(box.number_of(which), reason, hashes)
-    finish([result], as_json)
+        behind = box.left_behind([result])
+    finish([result], as_json, behind)

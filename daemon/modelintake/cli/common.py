@@ -9,7 +9,7 @@ import msgspec
 
 from modelintake.core import names, text
 from modelintake.core.findings import Verdict
-from modelintake.core.results import HEAD, SCHEMA, Result
+from modelintake.core.results import HEAD, SCHEMA, LeftBehind, Result
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -66,13 +66,17 @@ def exit_code(results: Iterable[Result]) -> int:
     return max((_EXIT_CODES[result.verdict] for result in results), default=2)
 
 
-def finish(results: Sequence[Result], as_json: bool, **more: object) -> NoReturn:
-    """Report verdicts, and exit with their code."""
+def finish(
+    results: Sequence[Result], as_json: bool, behind: LeftBehind | None = None, **more: object
+) -> NoReturn:
+    """Report verdicts, and exit with their code, or with 1 while a version that was rolled back lingers."""
     if as_json:
-        emit(results=results, **more)
+        emit(results=results, **more, **({"lingering": behind.lingering} if behind else {}))
     else:
-        from modelintake.cli.display import print_verdict
+        from modelintake.cli.display import print_left_behind, print_verdict
 
         for result in results:
             print_verdict(result)
-    sys.exit(exit_code(results))
+        if behind:
+            print_left_behind(behind)
+    sys.exit(exit_code(results) or (1 if behind and behind.rolled_back and behind.lingering else 0))

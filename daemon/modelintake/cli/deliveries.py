@@ -12,7 +12,7 @@ from modelintake.core import text
 from modelintake.core.errors import UsageError
 from modelintake.core.findings import Finding
 from modelintake.core.model import Source
-from modelintake.core.results import Result
+from modelintake.core.results import LeftBehind, Result
 from modelintake.source.tree import Tree
 from modelintake.system.processes import preload
 
@@ -45,9 +45,15 @@ def find_models(tree: Tree, name: str | None, pins: "Pins") -> "Found":
     return found
 
 
-def report(results: Sequence[Result], notices: Sequence[Finding], unrelated: int, as_json: bool) -> NoReturn:
+def report(
+    results: Sequence[Result],
+    notices: Sequence[Finding],
+    unrelated: int,
+    as_json: bool,
+    behind: LeftBehind | None = None,
+) -> NoReturn:
     if not as_json:
         if not results:
             click.echo("No model was found.", err=True)
         print_findings(notices, err=True)
-    finish(results, as_json, notices=notices, unrelated=unrelated)
+    finish(results, as_json, behind, notices=notices, unrelated=unrelated)

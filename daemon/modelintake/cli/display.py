@@ -6,7 +6,7 @@ from modelintake.cli.findings import print_findings
 from modelintake.cli.screen import keep_whole, say
 from modelintake.core import text, wording
 from modelintake.core.findings import Verdict
-from modelintake.core.results import REGISTRY, Lingering, Misfit, Result, Trial
+from modelintake.core.results import REGISTRY, LeftBehind, Lingering, Misfit, Result, Trial
 from modelintake.core.wording import headline
 
 _COLOURS = {
@@ -49,6 +49,14 @@ def print_lingering(items: Sequence[Lingering]) -> None:
         say(f"  Next: {item.fix}")
     if any(item.runtime != REGISTRY for item in items):
         say("A running daemon keeps trying. So does `modelintake verify`.")
+
+
+def print_left_behind(behind: LeftBehind) -> None:
+    if behind.lingering:
+        say("A version that is no longer installed may still be in use.")
+        print_lingering(behind.lingering)
+    if behind.unseen:
+        say(wording.may_keep(behind.unseen, "the other version"))
 
 
 def print_misfits(misfits: Sequence[Misfit]) -> None:

@@ -25,4 +25,5 @@ def command(root: Root, path: Path, name: str | None, as_json: bool) -> None:
         with open_box(root) as box:
             found = find_models(tree, name, box.intake.pins)
             outcome = box.intake.take(tree, source, name=name, found=found)
-    report(outcome.results, outcome.notices, outcome.unrelated, as_json)
+            behind = box.left_behind(outcome.results)
+    report(outcome.results, outcome.notices, outcome.unrelated, as_json, behind)

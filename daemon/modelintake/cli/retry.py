@@ -19,4 +19,5 @@ def command(root: Root, which: str, strip_code: bool, name: str | None, as_json:
     """Judge the quarantined copy of a held or refused model again, under today's policy and trust."""
     with open_box(root) as box:
         result = box.retry(box.number_of(which), strip=strip_code, name=name)
-    finish([result], as_json)
+        behind = box.left_behind([result])
+    finish([result], as_json, behind)

@@ -196,6 +196,14 @@ class Lingering(Struct, frozen=True):
         return not self.digests or self.name.lower() in names or any(d in digests for d in self.digests)
 
 
+class LeftBehind(Struct, frozen=True):
+    """Where a version that was replaced may still be served."""
+
+    lingering: tuple[Lingering, ...] = ()
+    rolled_back: bool = False  # so that version is withdrawn, which an upgrade's is not
+    unseen: tuple[str, ...] = ()  # after a rollback, the kinds of runtime whose server cannot be asked
+
+
 class OnlyCopy(Struct, frozen=True):
     """Files that came by a drop folder, and of which the box has just deleted its last copy."""
 

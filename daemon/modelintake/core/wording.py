@@ -83,9 +83,11 @@ def only_copy(lost: OnlyCopy) -> str:
 
 
 def unseen(done: Withdrawal) -> list[str]:
-    if not done.unseen:
-        return []
-    return [
-        f"There is no `url` to ask for {text.some(done.unseen)}, so a running server may keep "
-        f"{done.result.name} until it restarts."
-    ]
+    return [may_keep(done.unseen, done.result.name)] if done.unseen else []
+
+
+def may_keep(runtimes: Sequence[str], what: str) -> str:
+    return (
+        f"There is no `url` to ask for {text.some(runtimes)}, so a running server may keep {what} until it "
+        "restarts."
+    )

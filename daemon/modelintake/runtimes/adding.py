@@ -58,7 +58,7 @@ class Adder:
         for model, base in sorted(due, key=lambda pair: pair[0].name != own):
             if uploads is None or model.name in uploads:
                 with suppress(_Overtaken):
-                    self._upload(model, base, wait=model.name == own)
+                    self._upload(model, base, wait=(model.alias_of or model.name) == own)
             else:
                 self._defer(model, "It has yet to be sent a copy.")
 

@@ -20,7 +20,7 @@ def reconcile(
 
     With no policy, nothing is added, and what is no longer installed is taken out of wherever it was put.
     `uploads` are the names that a runtime may be sent a copy of, by default all. If another process is
-    sending `own`, that one upload is waited for.
+    sending `own` or an alias of it, that upload is waited for.
     """
     targets = targets_of(root, policy, ledger)
     while True:
