@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from fixtures import tiny
+from modelintake.core import limits
 from modelintake.core.errors import Failure
 from modelintake.delivery import confined
 from modelintake.delivery.find import Found, find, search
@@ -15,6 +16,7 @@ from modelintake.delivery.view import TreeView
 from modelintake.intake import Taken
 from modelintake.service.drop.clearing import removable
 from modelintake.source.tree import FolderTree
+from modelintake.system.child import ChildError
 from tests.delivery import rogue, sticks
 
 
@@ -133,6 +135,19 @@ def test_more_files_take_no_more_questions_and_a_model_among_them_is_found(stick
         return len(questions)
 
     assert cost(3) == cost(100)
+
+
+def test_made_up_folders_are_not_free_to_ask_for(tree, monkeypatch):
+    monkeypatch.setattr(limits, "PARSER_SECONDS", 0)
+    host = confined._Host(TreeView(tree, keep_all=False))
+
+    def ask(path):
+        return host.answer(confined._dump(confined._Question("entries", path)))
+
+    for path in ("", "model", "trees"):
+        assert not ask(path).startswith("!")
+    with pytest.raises(ChildError, match="kept asking"):
+        ask("made up")
 
 
 def test_a_folder_that_cannot_be_listed_ahead_is_reported_in_its_turn(tree, monkeypatch):

@@ -91,7 +91,8 @@ class _Host:
         question = _received(data, _Question)
         if question.verb == "peek":
             return _dump(self._peek(question))
-        with self._timed(question.verb, question.path):
+        # Made-up paths count as one question, or remembering them would take any amount of memory.
+        with self._timed(question.verb, question.path if self._view.has_folder(question.path) else ""):
             try:
                 return _dump(self._look_up(question))
             except OSError as error:
