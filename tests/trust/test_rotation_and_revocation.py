@@ -142,9 +142,14 @@ def test_an_update_revokes_a_key_that_was_lost_in_a_reset(box, tmp_path, signer,
 def test_an_admin_revokes_a_key_that_was_lost_in_a_reset(box, signer, release):
     box.run("import", release(1), expect=0)
     (box.root / "trust/trust.json").unlink()
+    said = box.json("trust", "revoke", signer.name, expect=2)["error"]
+    assert "no model was withdrawn. Run this again" in said and "modelintake trust reset" in said
     box.run("trust", "reset", "--reason", "no backup", expect=0)
     assert "is no signer" in box.run("trust", "revoke", "0" * 64, expect=2).stderr
     key = box.one("list")["key"]
-    assert "would withdraw acme/a" in box.run("trust", "revoke", key, "--dry-run", expect=0).stdout
-    assert "Withdrew acme/a" in box.run("trust", "revoke", key, expect=0).stdout
+    for which in (key, signer.public, signer.name):
+        assert "would withdraw acme/a" in box.run("trust", "revoke", which, "--dry-run", expect=0).stdout
+    box.run("trust", "add", signer.name, Signer(box, "successor").public, expect=0)
+    done = box.json("trust", "revoke", signer.name, expect=0)
+    assert len(done["changes"]) == 2 and [result["name"] for result in done["results"]] == ["acme/a"]
     box.run("trust", "add", signer.name, signer.public, expect=2)

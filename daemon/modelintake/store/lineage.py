@@ -60,10 +60,14 @@ def has_voucher(db: Database, digest: str, key: str) -> bool:
     return bool(db.value("SELECT 1 FROM vouchers WHERE digest = ? AND key = ?", digest, key))
 
 
-def has_vouched(db: Database, fingerprint: str) -> bool:
-    """Whether this key, or a subkey of it, ever vouched for a model here."""
-    marks = map(str.lower, db.column("SELECT DISTINCT key FROM vouchers"))
-    return any(fingerprint.lower() in (mark, mark.partition("/")[0]) for mark in marks)
+def voucher_names(db: Database) -> dict[str, list[str]]:
+    """Each key or PRIMARY/SUBKEY that ever vouched here, with the signers that records name for it."""
+    names: dict[str, list[str]] = {mark: [] for mark in db.column("SELECT DISTINCT key FROM vouchers")}
+    query = "SELECT DISTINCT json_extract(result, '$.key'), json_extract(result, '$.signer') FROM intakes"
+    for mark, signer in db.run(query):
+        if signer and mark in names:
+            names[mark].append(signer)
+    return names
 
 
 def add_vouchers(db: Database, digest: str, keys: Iterable[str]) -> None:

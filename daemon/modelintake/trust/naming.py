@@ -1,31 +1,56 @@
 """The ways in which an admin may name a key that the box has. A trust update has only the exact ones."""
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from modelintake.core import text
 from modelintake.core.errors import UsageError
-from modelintake.core.evidence import KeyState
+from modelintake.core.evidence import KeyState, TrustedKey
 from modelintake.trust import edits
 from modelintake.trust.store import TrustStore
 
 _SHORTEST = 8  # characters of a fingerprint, so that a mistyped signer is never taken for one
+_SUBKEY = re.compile(r"[0-9A-Fa-f]+/[0-9A-Fa-f]+")  # other fingerprints are base64, which has `/` too
 
 
-def demoted(store: TrustStore, which: str, state: KeyState, has_vouched: Callable[[str], bool]) -> TrustStore:
+def demoted(
+    store: TrustStore, which: str, state: KeyState, vouchers: Mapping[str, Sequence[str]]
+) -> TrustStore:
     """Retire or revoke what an admin typed. Raises UsageError if nothing fits.
 
-    A key that vouched here and was lost in a reset can still be named by its whole fingerprint.
+    `vouchers` are the keys that vouched on this box, with their signers. One that was lost in a reset can
+    still be named by its signer, its file or its whole fingerprint.
     """
-    for name in spelled_out(store, which):
-        try:
+    lost = _lost_keys(store, which, vouchers)
+    try:
+        for name in spelled_out(store, which):
             store = edits.demote_named(store, name, state)
-        except UsageError:
-            if not has_vouched(name.replace(" ", "")):
-                raise
-            store = edits.bar(store, name, state)
+    except UsageError:
+        if not lost:
+            raise
+    for mark in lost:
+        store = edits.bar(store, mark, state)
     return store
+
+
+def _lost_keys(store: TrustStore, which: str, vouchers: Mapping[str, Sequence[str]]) -> list[str]:
+    """The fingerprints that `which` stands for among the vouchers that the store does not have."""
+    typed, found = {which.replace(" ", "").lower()}, list[str]()
+    lost = {mark: signers for mark, signers in vouchers.items() if not store.trust.key(mark)}
+    is_signer = any(signer.lower() in typed for signers in vouchers.values() for signer in signers)
+    if lost and not is_signer and not edits.select(store, which) and os.path.isfile(which):
+        from modelintake.signatures.bundle import fingerprints
+
+        typed = {mark for key in _read(Path(which)) for mark in fingerprints(key)}
+    for mark, signers in lost.items():
+        primary = mark.partition("/")[0] if _SUBKEY.fullmatch(mark) else mark
+        if not typed.isdisjoint(map(str.lower, (primary, *signers))):
+            found.append(primary)
+        elif mark.lower() in typed:
+            found.append(mark)
+    return found
 
 
 def spelled_out(store: TrustStore, which: str) -> list[str]:
@@ -48,10 +73,14 @@ def spelled_out(store: TrustStore, which: str) -> list[str]:
     return [found[0].fingerprint]
 
 
-def _in_file(store: TrustStore, file: Path) -> list[str]:
+def _read(file: Path) -> Sequence[TrustedKey]:
     from modelintake.trust.keys import read_key_file
 
-    keys = read_key_file(edits.signer_from(file), file)
+    return read_key_file(edits.signer_from(file), file)
+
+
+def _in_file(store: TrustStore, file: Path) -> list[str]:
+    keys = _read(file)
     if found := [known.fingerprint for key in keys for known in edits.select(store, key.fingerprint)]:
         return found
     raise UsageError(

@@ -105,7 +105,7 @@ def damaged(folder: Path, cause: str) -> Damaged:
         "the trust store",
         f"The trust store {folder / STORE_FILE} {cause}, so this box admits no model and changes no trust.",
         "Restore it from a backup, or start afresh on purpose with `modelintake trust reset --reason TEXT`. "
-        "`modelintake remove NAME` works meanwhile.",
+        "To take a model out of the runtimes meanwhile, run `modelintake remove NAME`.",
     )
 
 

@@ -7,7 +7,6 @@ trust away needs no policy and no room. Adding it needs a box that could admit a
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -77,7 +76,13 @@ class TrustChanges:
         """`make` is called more than once, and must have no other effect."""
         if not os.path.isdir(self._root.config):
             raise UsageError(f"There is no {self._root.config}. Run `modelintake init` first.")
-        before, recorded = self._sound()
+        try:
+            before, recorded = self._sound()
+        except UsageError as error:
+            undone = (
+                "Nothing was changed, and no model was withdrawn. Run this again after mending the store."
+            )
+            raise UsageError(f"{error}\n{undone}") from error
         edit = make(before)
         if dry_run:
             return self._rehearse(before, edit)
@@ -99,15 +104,13 @@ class TrustChanges:
         self, which: str, state: KeyState, reason: str | None, *, dry_run: bool = False
     ) -> TrustOutcome:
         """Retire or revoke the signer or key that an admin typed."""
-
-        @cache
-        def has_vouched(mark: str) -> bool:
-            with suppress(UsageError, Failure, OSError):
-                return self._delegate(lambda box: lineage.has_vouched(box.store.ledger.db, mark), bool)
-            return False
-
+        vouchers: dict[str, list[str]] = {}
+        with suppress(UsageError, Failure, OSError):
+            vouchers = self._delegate(
+                lambda box: lineage.voucher_names(box.store.ledger.db), dict[str, list[str]]
+            )
         return self.change(
-            lambda store: Edit(naming.demoted(store, which, state, has_vouched)), reason, dry_run=dry_run
+            lambda store: Edit(naming.demoted(store, which, state, vouchers)), reason, dry_run=dry_run
         )
 
     def apply(self, path: Path, reason: str | None, *, dry_run: bool = False) -> TrustOutcome:
