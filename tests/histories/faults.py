@@ -13,6 +13,7 @@ from modelintake.core.errors import Declined
 from modelintake.core.findings import Verdict
 from modelintake.policy import vouching
 from modelintake.policy.facts import Facts, Waiver
+from modelintake.store import commit as commits
 from modelintake.store import lineage, ownership
 from modelintake.trust import updates
 from tests.histories.machine import play_histories
@@ -81,6 +82,11 @@ def a_denied_archive_gets_in(examine, *arguments, **options):
 @instead_of(Waiver, "covers")
 def rollback_waives_what_nobody_approved(covers, waiver, hold):
     return bool(waiver.restores and waiver.holds) or covers(waiver, hold)
+
+
+@instead_of(commits, "_finishes_rollback")
+def an_approved_rollback_lets_the_newer_version_back(*_):
+    return False
 
 
 @instead_of(vouching, "required")

@@ -50,7 +50,7 @@ THEMES = (
     (
         "a_signer_delivers a_signer_delivers_an_upgrade a_package_comes_again_with_an_extra_gguf "
         "an_admin_replaces_a_model an_admin_approves an_admin_rolls_back an_admin_rolls_back "
-        "an_admin_removes",
+        "an_admin_removes a_runtime_goes_down_or_comes_up",
         OPEN,
     ),
     (
@@ -235,9 +235,12 @@ class History(RuleBasedStateMachine):
     @needs(lambda self: self.model.previous)
     def an_admin_rolls_back(self):
         name = self.pick(self.model.previous)
-        if self.sometimes():
+        if self.pick((True, False)):
             self.play("change_policy", "denied_licences", (self.model.previous[name].build.weights.licence,))
-        self.play("roll_back", name)
+        newer = self.model.installed[name].arrivals[0].parcel
+        self.play("roll_back", name, not self.sometimes())
+        if self.pick((True, False)):
+            self.deliver(newer, "drop")
 
     @needs(installed)
     def an_admin_removes(self):

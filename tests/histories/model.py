@@ -327,6 +327,14 @@ class BoxModel:
             self._install(name, Version(parcel.build, [arrival], waived))
         self._vouch(parcel)
 
+    def approved_rollback(self, name):
+        """The previous version now has an approval for all that stands against it today."""
+        version = self.previous[name]
+        each = [self.judge(arrival) for arrival in version.arrivals]
+        must = set.intersection(*(one.must for one in each)) - CHANGEABLE
+        may = set.union(*(one.must | one.may for one in (version.waived, *each)))
+        version.waived = Reasons(must, may - must)
+
     def rolled_back(self, name, signer):
         """`signer` is whom the box names for the version that came back."""
         self._removed.add(self.installed[name].build)

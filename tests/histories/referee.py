@@ -77,17 +77,28 @@ class Referee:
     def retry(self, label):
         self._decide(label, "retry")
 
-    def roll_back(self, name):
+    def roll_back(self, name, approve_if_held=False):
         reasons, build = self.model.judge_rollback(name), self.model.previous[name].build
         answer = self.box.run("rollback", name)
-        results = answer.json["results"]
-        if results and results[0]["verdict"] == "accepted":
+        result = next(iter(answer.json["results"]), {})
+        if result.get("verdict") == "accepted":
             assert not reasons.must, f"rollback installed {build} in spite of {reasons.must}"
-            self.model.rolled_back(name, results[0]["signer"])
-            self._close(build)
         else:
             assert answer.status == 1, answer
             assert reasons.must or reasons.may, f"rollback was declined for no reason: {answer}"
+        if approve_if_held and result.get("verdict") == "held":
+            assert not reasons.must & REFUSALS, f"{build} can be approved in spite of {reasons.must}"
+            shown = {item["code"] for item in result["findings"] if item["effect"] == "hold"}
+            assert {CODES[reason] for reason in reasons.must} <= shown, f"{reasons} were not shown: {answer}"
+            answer = self.box.run("approve", result["id"], "--reason", "the newer one is worse")
+            (result,) = answer.json["results"]
+            assert result["verdict"] == "accepted", f"an approval was declined for no reason: {answer}"
+            self.model.approved_rollback(name)
+            self.outcomes["approved rollback"] += 1
+        if result.get("verdict") == "accepted":
+            self.model.rolled_back(name, result["signer"])
+            self._close(build)
+            self._assert_honest(answer, {name} if self._stuck.get(name, build) != build else set())
         self._look()
 
     def remove(self, name):
@@ -95,7 +106,7 @@ class Referee:
         answer = self.box.run("remove", name)
         self.model.removed(name)
         self._look()
-        self._assert_honest(answer, before)
+        self._assert_honest(answer, self._stuck_since(before))
 
     def change_trust(self, verb, target):
         added = verb == "add" and [SIGNERS[target], world.key_pair(target)["public"]]
@@ -214,7 +225,7 @@ class Referee:
         before = dict(self.model.installed)
         self._look()
         if succeeds:
-            self._assert_honest(answer, before)
+            self._assert_honest(answer, self._stuck_since(before))
 
     def _installed(self, format):
         versions = self.model.installed.items()
@@ -243,9 +254,11 @@ class Referee:
         self._lingering = {name for name in self._lingering if installed.get(name) != self._stuck[name]}
         return bool(self._lingering)
 
-    def _assert_honest(self, answer, before):
-        """A command that withdraws succeeds only if no runtime is left serving what it withdrew."""
-        left = {name for name in before.keys() - self.model.installed.keys() if name in self._stuck}
+    def _stuck_since(self, before):
+        return {name for name in before.keys() - self.model.installed.keys() if name in self._stuck}
+
+    def _assert_honest(self, answer, left):
+        """A command that withdraws succeeds only if it has `left` no name in a runtime."""
         self._lingering |= left
         if left:
             assert answer.status == 1 and answer.json.get("lingering"), f"{left} is still served: {answer}"

@@ -11,4 +11,5 @@ HISTORIES = 28
 def test_the_box_agrees_with_the_model():
     tally = play_histories(HISTORIES, start=1)
     assert tally["histories"] == HISTORIES
-    assert all(tally[outcome] for outcome in ("accepted", "unverified", "name-taken", "denied")), tally
+    outcomes = "accepted", "unverified", "name-taken", "denied", "approved rollback"
+    assert all(tally[outcome] for outcome in outcomes), tally
