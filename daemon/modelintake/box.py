@@ -21,6 +21,7 @@ from modelintake.store import aliases, lineage, trust_log
 from modelintake.store.blobs import QUARANTINE
 from modelintake.store.chain import Link
 from modelintake.store.store import Store, create
+from modelintake.store.witness import to_journal
 from modelintake.system import control, patience
 from modelintake.system.privilege import as_service_user, become_service_user, real_user, streamed
 from modelintake.system.root import Root
@@ -32,6 +33,7 @@ if TYPE_CHECKING:  # each command imports only what it uses
     from modelintake.core.results import LeftBehind, Misfit, Overview, Version
     from modelintake.intake import Intake
     from modelintake.publishing.publish import Publication
+    from modelintake.store.resting import Resting
     from modelintake.upkeep.lookup import Details
     from modelintake.upkeep.recovery import Recovery
     from modelintake.upkeep.trust_changes import TrustChanges
@@ -181,6 +183,11 @@ class Box:
 
     def counts(self) -> dict[str, int]:
         return self.store.ledger.counts()
+
+    def resting(self) -> "Resting":
+        from modelintake.store.resting import resting
+
+        return resting(self.store.ledger)
 
     def number_of(self, which: str) -> int:
         from modelintake.upkeep.lookup import number_of
@@ -418,7 +425,7 @@ class Box:
     def _witness(self, link: Link) -> None:
         if not self.uploader:  # the daemon's log is its account
             self._recorded.append(link.seq)
-        if witness := self.listener.witness or (_to_journal if self.root.is_system else None):
+        if witness := self.listener.witness or (to_journal if self.root.is_system else None):
             witness(link)
 
     def _in_force(self) -> Policy | None:
@@ -439,12 +446,3 @@ class Box:
                 and (fault := run_hook(policy.on_verdict, result))
             ):
                 self.listener.hook_fault(fault)
-
-
-def _to_journal(link: Link) -> None:
-    from modelintake.system import systemd
-
-    if os.path.exists(systemd.JOURNAL_SOCKET):
-        event = link.event
-        message = f"Ledger head {link.head} ({event.kind} by {event.actor})"
-        systemd.journal_send(message, 6, {"MODELINTAKE_KIND": "ledger", "MODELINTAKE_HEAD": link.head})

@@ -151,8 +151,8 @@ def test_a_name_stands_for_an_id_only_where_it_leaves_no_doubt(box, tmp_path):
 
 def test_a_key_is_named_by_its_file_or_the_start_of_its_fingerprint(crowd, tmp_path, box):
     (key,) = crowd.json("trust", "list")["keys"]
-    assert key["models"] == 1 and key["added"] <= text.now()
-    assert re.search(rf"{SIGNER} +active +key +{key['added'][:10]} +1\n", screen(crowd, "trust list"))
+    assert key["models"] == key["previous"] == 1 and key["added"] <= text.now()
+    assert re.search(rf"{SIGNER} +active +key +{key['added'][:10]} +1 +1\n", screen(crowd, "trust list"))
     for which in (crowd.signer.public, key["fingerprint"][:8].upper()):
         said = crowd.run("trust", "revoke", which, "--dry-run", expect=0).stdout
         assert said.startswith(f"It would revoke {SIGNER}: key {key['fingerprint']}\nIt would withdraw")
