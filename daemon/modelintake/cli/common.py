@@ -18,6 +18,8 @@ json_option = click.option(
 )
 
 _EXIT_CODES = {Verdict.ACCEPTED: 0, Verdict.HELD: 1, Verdict.QUARANTINED: 1, Verdict.FAILED: 2}
+_PLACEHOLDER = "TEXT"  # for the reason, in every suggested command
+_NONE_GIVEN = "(no reason was given)"
 
 
 def model_name(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
@@ -31,9 +33,21 @@ def printable_argument(_: click.Context, __: click.Parameter, value: str) -> str
 
 
 def _reason(_: click.Context, __: click.Parameter, reason: str | None) -> str | None:
+    if reason == _PLACEHOLDER:
+        reason = _in_place_of_the_placeholder()
     if reason is not None and not reason.strip():
         raise click.BadParameter("say why, for the ledger.")
     return reason and text.printable(reason)
+
+
+def _in_place_of_the_placeholder() -> str:
+    """A person is asked. A script may run the `next` of `status` as it is, so it goes on with a warning."""
+    from modelintake.cli.screen import say
+
+    if all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
+        return str(click.prompt(f"{_PLACEHOLDER} stands for your reason. Why, for the ledger", err=True))
+    say(f"Warning: {_PLACEHOLDER} stands for your reason, so this counts as giving none.", err=True)
+    return _NONE_GIVEN
 
 
 def reason_option(*, required: bool = False) -> Callable[[F], F]:
