@@ -1,13 +1,19 @@
 """What a screen says stays true, whatever came before it."""
 
+import os
 import pickle
+import pty
 import re
+import subprocess
 import sys
 
+import click
 import pytest
 
 from fixtures import tiny
+from modelintake.cli.common import reason_option
 from tests.cli.terminal import raw, unstyled
+from tests.support import COMMAND
 
 
 @pytest.mark.slow
@@ -54,3 +60,41 @@ with progress_bar() as show:
 def test_a_long_name_leaves_the_bar_its_figures_on_one_line():
     screen = unstyled(raw(sys.executable, "-c", DRAW))
     assert re.search(r"Downloading long-name[^\r\n]* 129\.7/272\.4 MB ", screen)
+
+
+def test_the_placeholder_of_a_pasted_command_is_never_the_reason(capfd):
+    """The option that every command shares, with nobody to ask."""
+    command = click.command()(reason_option()(lambda reason: reason))
+    assert command(["--reason", "TEXT"], standalone_mode=False) == "(no reason was given)"
+    assert "Warning: TEXT stands for your reason" in capfd.readouterr().err
+    assert command(["--reason", "TEXT model"], standalone_mode=False) == "TEXT model"
+
+
+@pytest.mark.slow
+def test_what_is_said_of_a_key_and_its_models_from_approval_to_revocation(box, signer, tmp_path):
+    box.policy(signers={signer.name: {"names": ["acme/*"]}}, licenses={"allow": ["no-such"]})
+    package = signer.pack(tiny.gguf(tmp_path / "m.gguf"), tmp_path / "out")
+    for _ in (1, 2):
+        box.run("import", package, expect=1)
+
+    ours, theirs = pty.openpty()
+    os.write(ours, b"ticket 4711\n")
+    pasted = [COMMAND, "--root", box.root, "approve", "1", "--reason", "TEXT"]
+    subprocess.run(pasted, stdin=theirs, stdout=theirs, stderr=theirs, check=True, timeout=60)
+    os.close(ours)
+    os.close(theirs)
+    shown = box.run("show", 1).stdout
+    assert re.search(r"Approval: .*: ticket 4711\n", shown) and shown.count("waived (note): ") == 2
+    assert "waived (note): against-policy: " in shown and "may sign acme/*" in shown
+
+    closed = box.run("review", 2).stdout
+    assert "closed" in closed and not re.search("approve 2|retry 2|not stated|was found", closed)
+
+    (key,) = box.json("trust", "list")["keys"]  # out of its scope it did not vouch, and yet
+    assert (key["models"], key["previous"]) == (1, 0)
+    assert box.one("trust", "revoke", signer.name, expect=0)["id"] == 1
+    for command in ("show", "review"):
+        shown = box.run(command, 1).stdout
+        assert f"none since it was withdrawn; it came in signed by {signer.name}\n" in shown
+        assert "Signer:" not in shown and "Covered:" not in shown
+    assert f"was signed ({signer.name})" in box.run("list", "--all").stdout

@@ -64,7 +64,7 @@ def test_a_copy_is_compared_with_the_installed_original_that_it_claims(box, tmp_
     assert "modelintake review 2" in box.run("status").stdout
     shown = box.run("review", 2, expect=0).stdout
     assert "Weights: edited" in shown and "blk.0.ffn_down.weight: Row 5" in shown
-    assert re.search(r"Licence: +none is stated", shown) and re.search(r"Covered: +copy.gguf", shown)
+    assert re.search(r"Licence: +none was found", shown) and re.search(r"Covered: +copy.gguf", shown)
     assert shown.index("Not checked") > shown.index("Against the original") and not re.search(
         r"\bsafe\b", shown
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from modelintake.cli.findings import print_findings
 from modelintake.cli.screen import keep_whole, say
 from modelintake.core import text, wording
+from modelintake.core.evidence import Level
 from modelintake.core.findings import Verdict
 from modelintake.core.results import REGISTRY, LeftBehind, Lingering, Misfit, Result, Trial
 from modelintake.core.wording import headline
@@ -68,6 +69,16 @@ def print_misfits(misfits: Sequence[Misfit]) -> None:
             say(f"    {item.code}: {f'{item.file}: ' if item.file else ''}{item.message}")
     if misfits:
         say("An installed model stays in use until you run `modelintake remove NAME`.")
+
+
+def former_signer(result: Result) -> str | None:
+    """Whose signature a withdrawn model came in with. It counts no more, though the key may be sound."""
+    return result.signer if result.evidence is Level.NONE else None
+
+
+def lost_evidence(result: Result) -> str | None:
+    signer = former_signer(result)
+    return signer and f"none since it was withdrawn; it came in signed by {signer}"
 
 
 def registered(result: Result) -> str:

@@ -78,7 +78,9 @@ def _kind(item: Finding) -> tuple[str, Effect]:
 
 
 def _needs_nothing(item: Finding) -> bool:
-    return item.effect is Effect.NOTE and item.fix == NOTHING and not item.has(Trait.STATE)
+    """What became of a model, and what its approver overlooked, are never mere detail."""
+    is_detail = not item.has(Trait.STATE) and item.code != "waived"
+    return item.effect is Effect.NOTE and item.fix == NOTHING and is_detail
 
 
 def _named(files: Sequence[str], most: int) -> str:

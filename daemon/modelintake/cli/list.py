@@ -8,6 +8,7 @@ from msgspec import structs
 
 from modelintake.audit import versions
 from modelintake.cli.common import emit, json_option
+from modelintake.cli.display import former_signer
 from modelintake.cli.opening import open_box
 from modelintake.cli.screen import print_table, say, width
 from modelintake.core import text
@@ -166,7 +167,8 @@ def _intake(result: Result) -> Sequence[object]:
 
 
 def _evidence(result: Result) -> str:
-    evidence = f"{result.evidence} ({result.signer})" if result.signer else result.evidence.value
+    level = "was signed" if former_signer(result) else result.evidence.value
+    evidence = f"{level} ({result.signer})" if result.signer else level
     return f"{evidence}, approved" if result.approval else evidence
 
 

@@ -5,7 +5,7 @@ from msgspec import structs
 
 from modelintake.cli.common import emit, json_option, printable_argument
 from modelintake.cli.comparisons import print_differences
-from modelintake.cli.display import print_headline, print_namesakes, trial_line
+from modelintake.cli.display import lost_evidence, print_headline, print_namesakes, trial_line
 from modelintake.cli.findings import print_findings
 from modelintake.cli.opening import open_box
 from modelintake.cli.screen import print_facts, quote, say, title
@@ -13,7 +13,8 @@ from modelintake.core import text
 from modelintake.core.codes import CODES, REVIEW
 from modelintake.core.comparison import Comparison
 from modelintake.core.evidence import Level
-from modelintake.core.portrait import MemoryNeed, Review, Wording
+from modelintake.core.findings import Verdict
+from modelintake.core.portrait import MemoryNeed, Portrait, Review, Wording
 from modelintake.system.root import Root
 
 _QUOTED_CHARS = 600  # of one text, without --full
@@ -49,19 +50,16 @@ def command(root: Root, which: str, full: bool, no_weights: bool, as_json: bool)
     print_namesakes(namesakes)
     print_facts(_facts(found, full))
     _print_findings(found, full)
-    title("What it adds to a chat")
-    for wording in found.model.wordings:
-        _print_wording(wording, full)
-    for line in found.model.steering:
-        say(f"  {line}", ours=False)
-    if not found.model.wordings:
-        say("  No chat template or system prompt was found.")
+    if _was_read(found.model):
+        _print_additions(found.model, full)
     if found.model.disagreements:
         title("Where its tokenizer's files disagree")
     for line in found.model.disagreements:
         say(f"  {line}", ours=False)
     if found.replaces:
-        _print_comparison("the version that it would replace", found.replaces)
+        is_held = found.result.verdict is Verdict.HELD
+        what = "the version that it would replace" if is_held else "the version that is installed"
+        _print_comparison(what, found.replaces)
     for original in found.originals:
         _print_comparison("the original that it claims", original)
     if full:
@@ -74,29 +72,47 @@ def command(root: Root, which: str, full: bool, no_weights: bool, as_json: bool)
         say(f"  {line}")
 
 
+def _was_read(model: Portrait) -> bool:
+    """Of a model that was not kept, or could not be opened, nothing is known to be absent."""
+    return model != Portrait()
+
+
+def _print_additions(model: Portrait, full: bool) -> None:
+    title("What it adds to a chat")
+    for wording in model.wordings:
+        _print_wording(wording, full)
+    for line in model.steering:
+        say(f"  {line}", ours=False)
+    if not model.wordings:
+        say("  No chat template or system prompt was found.")
+
+
 def _facts(found: Review, full: bool) -> dict[str, object]:
     result, model, source = found.result, found.model, found.result.source
     family = model.family or next(iter(result.architectures), None)
     stick = source and " ".join(filter(None, (source.vendor, source.serial, source.label)))
     most = len(result.files) if full else _LISTED
     approvals = result.approval.each if result.approval else result.pending_approvals
+    absent = _was_read(model) and "not stated"
+    evidence = _EVIDENCE.get(result.evidence) or f"signed by {result.signer} with {result.key}"
+    covered = () if result.evidence is Level.NONE else found.covered
     return {
-        "Task": model.task or "not stated",
+        "Task": model.task or absent,
         "Family": " ".join(filter(None, (family, result.format, result.kind))),
         "Parameters": model.parameters and f"{model.parameters:,}",
         "Quantisation": model.quantisation,
-        "Context": f"{model.context:,} tokens" if model.context else "not stated",
+        "Context": f"{model.context:,} tokens" if model.context else absent,
         "Memory": found.memory and _memory(found.memory),
-        "Licence": ", ".join(result.licenses) or "none is stated",
+        "Licence": ", ".join(result.licenses) or (absent and "none was found"),
         "Made from": model.made_from and f"{text.some(model.made_from)}, by its own word",
         "Source": source and f"{source.kind} {source.location}, at {result.time}",
         "Stick": stick,
         "Dropped by": source and source.owner,
         "Brought by": found.brought_by,
         "Repository": " at ".join(filter(None, (result.repo, result.commit))),
-        "Evidence": _EVIDENCE.get(result.evidence) or f"signed by {result.signer} with {result.key}",
-        "Covered": text.some(found.covered, most),
-        "Not covered": text.some(found.uncovered, most),
+        "Evidence": lost_evidence(result) or evidence,
+        "Covered": text.some(covered, most),
+        "Not covered": text.some(found.uncovered if covered else (*found.covered, *found.uncovered), most),
         "Digest": result.digest,
         "Trial": result.trial and trial_line(result.trial),
         "Approved by" if result.approval else "Approved so far by": "; ".join(

@@ -3,11 +3,12 @@ from collections.abc import Sequence
 import click
 
 from modelintake.cli.common import emit, json_option
-from modelintake.cli.display import print_headline, print_namesakes, registered, trial_line
+from modelintake.cli.display import lost_evidence, print_headline, print_namesakes, registered, trial_line
 from modelintake.cli.findings import print_findings
 from modelintake.cli.opening import open_box
 from modelintake.cli.screen import keep_whole, print_facts, print_table, quote, say, title, width
 from modelintake.core import text, wording
+from modelintake.core.findings import Verdict
 from modelintake.core.results import FileResult, Result
 from modelintake.delivery.bookkeeping import is_named_as_bookkeeping
 from modelintake.system.root import Root
@@ -69,32 +70,35 @@ def _print_files(files: Sequence[FileResult], full: bool, hashes: bool) -> None:
 
 
 def _versions(result: Result, previous: Result | None, replaces: Result | None) -> dict[str, object]:
-    back = f"`modelintake rollback {result.name}`"
+    back, proviso = f"`modelintake rollback {result.name}`", "if the policy still admits it"
     if previous and previous.id == result.id:
-        return {"Kept": f"as the previous version, which {back} installs again"}
-    way = "" if any(back in item.fix for item in result.findings) else f". {back} goes back to it."
+        return {"Kept": f"as the previous version, which {back} installs again {proviso}"}
+    is_offered = any(back in item.fix for item in result.findings)
+    way = "" if is_offered else f". {back} goes back to it {proviso}."
     return {
         "Previous": previous and _version(previous) + way,
-        "Would replace": replaces and _version(replaces),
+        "Would replace" if result.verdict is Verdict.HELD else "Installed now": replaces
+        and _version(replaces),
     }
 
 
 def _version(one: Result) -> str:
     size = text.size(sum(file.size for file in one.files if file.installed))
     evidence = f"signed by {one.signer}" if one.signer else f"evidence: {one.evidence}"
+    evidence += ", approved" * bool(one.approval)
     facts = (one.time, one.format, size, evidence, one.serial is not None and f"serial {one.serial}")
     return f"intake {one.id} ({', '.join(str(fact) for fact in facts if fact)})"
 
 
 def _facts(result: Result, hashes: bool) -> dict[str, object]:
-    source, approval = result.source, result.approval
+    source, approval, lost = result.source, result.approval, lost_evidence(result)
     stick = source and " ".join(filter(None, (source.vendor, source.serial, source.label)))
     return {
         "Format": " ".join(filter(None, (result.format, result.kind))),
         "Architecture": ", ".join(result.architectures),
         "Licence": ", ".join(result.licenses),
-        "Evidence": result.evidence.value,
-        "Signer": result.signer,
+        "Evidence": lost or result.evidence.value,
+        "Signer": not lost and result.signer,
         "Key": hashes and result.key,
         "Serial": result.serial,
         "Repository": " at ".join(filter(None, (result.repo, result.commit))),

@@ -92,7 +92,8 @@ def decide(
     elif is_new and holds and history.installed_as and not asks_for_name:
         name, is_new = history.installed_as[0], False
     if history.installed_as:
-        findings.append(finding("already-installed", f"it is installed as {text.some(history.installed_as)}"))
+        message = f"it was already installed as {text.some(history.installed_as)}"
+        findings.append(finding("already-installed", message))
 
     # 4. An approval counts only if it covers every hold, so that none passes unseen.
     waived: list[Finding] = []

@@ -223,7 +223,7 @@ class Ledger:
         """The result as things stand now: where the model is, and which runtimes have it."""
         result = lapsed.without_rollback(record.result, self._goes_back)
         if result.verdict is not Verdict.ACCEPTED or result.digest is None:
-            return result
+            return lapsed.not_installed(result)
         model = self.model_under(result.name)
         if model is None or model.digest != result.digest:
             gone = finding("uninstalled", f"it is no longer installed as {result.name}")
