@@ -85,7 +85,7 @@ def test_what_is_said_of_a_key_and_its_models_from_approval_to_revocation(box, s
     os.close(theirs)
     shown = box.run("show", 1).stdout
     assert re.search(r"Approval: .*: ticket 4711\n", shown) and shown.count("waived (note): ") == 2
-    assert "waived (note): against-policy: " in shown and "may sign acme/*" in shown
+    assert "waived (note): it was held as against-policy: " in shown and "may sign acme/*" in shown
 
     closed = box.run("review", 2).stdout
     assert "closed" in closed and not re.search("approve 2|retry 2|not stated|was found", closed)

@@ -41,7 +41,8 @@ def print_findings(
     for place, (item, files) in enumerate(said):
         note = " (note)" if item.effect is Effect.NOTE else ""
         where = f"{_named(files, len(files) if full else _FILES)}: " if files else ""
-        say(f"  {item.code}{note}: {where}{item.message}", err=err, hang=4)
+        then = "it was held as " * (item.code == "waived")  # the hold's own words are of that time
+        say(f"  {item.code}{note}: {where}{then}{item.message}", err=err, hang=4)
         if step := _next_step(item.fix, [one.first.fix for one in said[place + 1 :]]):
             say(f"    Next: {step}", err=err, hang=6)
     if quiet:
