@@ -48,7 +48,7 @@ class Jail(NamedTuple):
     answer: int = limits.REPORT_BYTES
 
 
-class Server(Protocol):
+class Answerer(Protocol):
     """Answers the questions that a child asks in the middle of a call."""
 
     def answer(self, question: str, /) -> str: ...
@@ -137,7 +137,7 @@ class Child:
         answer: Expected[T],
         seconds: float | None = None,
         *,
-        server: Server | None = None,
+        server: Answerer | None = None,
     ) -> T:
         """The `server` works on this thread, and the child's time stands still meanwhile."""
         _ = self.unconfined
@@ -173,7 +173,7 @@ class Child:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _converse(self, message: object, seconds: float, server: Server | None) -> Reply:
+    def _converse(self, message: object, seconds: float, server: Answerer | None) -> Reply:
         used = 0.0
         while True:
             self._send(message)
