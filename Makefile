@@ -47,7 +47,7 @@ test-vm: .venv/.dev llama-wheel runtimes
 	$(BIN)/pytest -m vm tests/vm
 
 # One guest with only the core package.
-test-vm-short: .venv/.dev runtimes
+test-vm-short: .venv/.dev
 	$(BIN)/pytest -m 'vm and not extended' tests/vm
 
 sweeps: .venv/.dev
@@ -102,7 +102,7 @@ clean:
 llama-wheel: .venv/.core
 	grep -qs libmtmd $(CACHE)/wheels/llama_cpp_python-$$(sed -n 's/.*==\([^ ]*\) .*/\1/p' $(LLAMA))-*.whl || \
 	CMAKE_BUILD_PARALLEL_LEVEL=$$(nproc) \
-	CMAKE_ARGS='-DGGML_NATIVE=OFF -DGGML_OPENMP=OFF -DLLAMA_OPENSSL=OFF' \
+	CMAKE_ARGS='-DGGML_NATIVE=OFF -DGGML_OPENMP=OFF -DCMAKE_PROJECT_INCLUDE=$(CURDIR)/systemd/packages/llama.cmake' \
 	    $(PIP) wheel --no-deps --no-cache-dir --wheel-dir $(CACHE)/wheels --require-hashes --requirement $(LLAMA)
 
 # Real Ollama, llama.cpp, oras and cosign. With neither these nor micromamba, the tests that need them skip.
