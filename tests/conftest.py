@@ -17,9 +17,19 @@ def pytest_sessionstart():
     compileall.compile_dir(PROJECT / "daemon", quiet=1)
 
 
+@pytest.fixture(scope="session")
+def _new_box(tmp_path_factory):
+    return Box(tmp_path_factory.mktemp("new") / "root")
+
+
+@pytest.fixture(scope="session")
+def _new_signer(_new_box):
+    return Signer(_new_box, "it-team")
+
+
 @pytest.fixture
-def box(tmp_path):
-    made = Box(tmp_path / "root")
+def box(tmp_path, _new_box):
+    made = Box(tmp_path / "root", like=_new_box)
     yield made
     made.stop()
 
@@ -33,8 +43,8 @@ def old_box(tmp_path):
 
 
 @pytest.fixture
-def signer(box):
-    return Signer(box, "it-team").trusted()
+def signer(box, _new_signer):
+    return Signer(box, "it-team", like=_new_signer).trusted()
 
 
 @pytest.fixture

@@ -55,10 +55,14 @@ def codes(result, effect=None):
 class Box:
     """A root, driven through the real command."""
 
-    def __init__(self, root):
+    def __init__(self, root, *, like=None):
+        """`like` is a box that is copied, which is quicker than `init`."""
         self.root, self.drop, self.state = root, root / "drop", root / "state"
         self.daemons = []
-        self.run("init", expect=0)
+        if like:
+            subprocess.run(["cp", "--archive", "--sparse=never", like.root, root], check=True)
+        else:
+            self.run("init", expect=0)
         self.policy()
 
     def policy(self, **keys):
@@ -110,10 +114,15 @@ class Box:
 class Signer:
     """A key from `keygen`, and the packages that it signs."""
 
-    def __init__(self, box, name):
+    def __init__(self, box, name, *, like=None):
+        """`like` is a signer whose key is copied."""
         self.box, self.name = box, name
         self.key, self.public = box.root.parent / f"{name}.key", box.root.parent / f"{name}.pub"
-        box.run("keygen", self.key, "--no-passphrase", expect=0)
+        if like:
+            shutil.copy(like.key, self.key)
+            shutil.copy(like.public, self.public)
+        else:
+            box.run("keygen", self.key, "--no-passphrase", expect=0)
 
     def trusted(self):
         self.box.run("trust", "add", self.name, self.public, expect=0)
