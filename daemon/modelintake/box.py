@@ -33,7 +33,6 @@ if TYPE_CHECKING:  # each command imports only what it uses
     from modelintake.core.results import LeftBehind, Misfit, Overview, Version
     from modelintake.intake import Intake
     from modelintake.publishing.publish import Publication
-    from modelintake.store.resting import Resting
     from modelintake.upkeep.lookup import Details
     from modelintake.upkeep.recovery import Recovery
     from modelintake.upkeep.trust_changes import TrustChanges
@@ -183,11 +182,6 @@ class Box:
 
     def counts(self) -> dict[str, int]:
         return self.store.ledger.counts()
-
-    def resting(self) -> "Resting":
-        from modelintake.store.resting import resting
-
-        return resting(self.store.ledger)
 
     def number_of(self, which: str) -> int:
         from modelintake.upkeep.lookup import number_of

@@ -97,4 +97,5 @@ def test_what_is_said_of_a_key_and_its_models_from_approval_to_revocation(box, s
         shown = box.run(command, 1).stdout
         assert f"none since it was withdrawn; it came in signed by {signer.name}\n" in shown
         assert "Signer:" not in shown and "Covered:" not in shown
+    assert not box.json("review", 1)["covered"]
     assert f"was signed ({signer.name})" in box.run("list", "--all").stdout

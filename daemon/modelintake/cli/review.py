@@ -95,7 +95,6 @@ def _facts(found: Review, full: bool) -> dict[str, object]:
     approvals = result.approval.each if result.approval else result.pending_approvals
     absent = _was_read(model) and "not stated"
     evidence = _EVIDENCE.get(result.evidence) or f"signed by {result.signer} with {result.key}"
-    covered = () if result.evidence is Level.NONE else found.covered
     return {
         "Task": model.task or absent,
         "Family": " ".join(filter(None, (family, result.format, result.kind))),
@@ -111,8 +110,8 @@ def _facts(found: Review, full: bool) -> dict[str, object]:
         "Brought by": found.brought_by,
         "Repository": " at ".join(filter(None, (result.repo, result.commit))),
         "Evidence": lost_evidence(result) or evidence,
-        "Covered": text.some(covered, most),
-        "Not covered": text.some(found.uncovered if covered else (*found.covered, *found.uncovered), most),
+        "Covered": text.some(found.covered, most),
+        "Not covered": text.some(found.uncovered, most),
         "Digest": result.digest,
         "Trial": result.trial and trial_line(result.trial),
         "Approved by" if result.approval else "Approved so far by": "; ".join(

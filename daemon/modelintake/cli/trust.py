@@ -1,16 +1,15 @@
 """The trust store. Only this command writes it, and under `sudo` it stays root to do so."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import click
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
 from modelintake.cli.common import emit, json_option, reason_option
 from modelintake.cli.screen import print_table, say, width
 from modelintake.cli.trust_changes import change, dry_run_option, report
 from modelintake.core.evidence import KeyState, TrustedKey
-from modelintake.core.results import TrustOutcome
+from modelintake.core.results import KeyUse, TrustOutcome
 from modelintake.signatures import programs
 from modelintake.system.root import Root
 from modelintake.trust import edits
@@ -21,14 +20,6 @@ _RETRY = "To judge a held model again with this, run `modelintake retry ID`."
 
 _key_argument = click.argument("name", metavar="NAME|FINGERPRINT|FILE")
 _digests_argument = click.argument("digests", metavar="HEX|LIST...", nargs=-1, required=True)
-
-
-class _Use(NamedTuple):
-    """Each is None where this user cannot read the ledger."""
-
-    added: str | None = None
-    models: int | None = None
-    previous: int | None = None
 
 
 class _TrustCommands(click.Group):
@@ -198,15 +189,10 @@ def list_(root: Root, as_json: bool) -> None:
     with open_box(root) as box:
         store = box.trust.read()
         use = box.trust.use(store)
-        counts = box.resting() if use else None
-
-    def known(mark: str) -> _Use:
-        return _Use(use[mark].added, counts.installed[mark], counts.previous[mark]) if counts else _Use()
-
-    keys = [(key, known(key.fingerprint)) for key in store.keys]
+    keys = [(key, use.get(key.fingerprint, KeyUse())) for key in store.keys]
     if as_json:
         emit(
-            keys=[_shown(key) | used._asdict() for key, used in keys],
+            keys=[_shown(key) | asdict(used) for key, used in keys],
             pins=store.pins,
             denied=store.denied,
             updates=store.updates,
@@ -222,7 +208,7 @@ def list_(root: Root, as_json: bool) -> None:
         print_table(rows, ("SIGNER", "STATE", "KIND", "ADDED", "MODELS", "PREVIOUS"), below=below)
     elif keys:
         print_table(
-            ((k.signer, k.state, k.kind, k.fingerprint, k.subject, *use) for k, use in keys),
+            ((k.signer, k.state, k.kind, k.fingerprint, k.subject, *astuple(use)) for k, use in keys),
             ("SIGNER", "STATE", "KIND", "FINGERPRINT", "SUBJECT", "ADDED", "MODELS", "PREVIOUS"),
         )
     else:

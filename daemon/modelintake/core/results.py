@@ -259,10 +259,11 @@ class Overview(Struct):
 
 
 class KeyUse(Struct, frozen=True):
-    """When a trusted key came, and how many installed models rest on it. None is unknown."""
+    """When a trusted key came, and how many models rest on it. None is unknown."""
 
     added: str | None = None
-    models: int | None = None
+    models: int | None = None  # that are installed
+    previous: int | None = None  # versions that are kept for `rollback`
 
 
 class TrustOutcome(Struct, frozen=True):

@@ -65,7 +65,8 @@ def review(store: Store, which: str, progress: Progress, *, weights: bool) -> Re
         gaps.append("The weights were not compared, as you asked.")
     evidence = vouching.weigh(facts, policy or Policy(version=1), trust)
     paths = [file.path for file in facts.files(*Use)]
-    covered = [p for p in paths if evidence.level is not Level.NONE and vouching.covers(facts, evidence, p)]
+    counts = Level.NONE not in (evidence.level, result.evidence)
+    covered = [path for path in paths if counts and vouching.covers(facts, evidence, path)]
     blind = (line for found in originals if weights for line in found.cannot_see)
     return Review(
         result=result,
