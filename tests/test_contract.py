@@ -30,6 +30,7 @@ def test_commands_flags_exit_codes_fields_findings_policy_keys_and_metrics(box):
     assert not facts, "\n".join(facts)
 
 
+@pytest.mark.slow
 def test_journal_fields(box):
     assert lost(Tour(box).with_a_journal(), ["journal"]) == []
 

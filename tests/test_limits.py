@@ -8,6 +8,7 @@ from fixtures import oversize
 
 
 @pytest.mark.parametrize("build", oversize.CASES, ids=lambda build: build.__name__)
+@pytest.mark.slow
 def test_past_a_limit(box, tmp_path, build):
     build(tmp_path / "delivery")
     document = box.json("check", tmp_path / "delivery", prefix=oversize.CAP)

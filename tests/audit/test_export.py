@@ -44,6 +44,7 @@ def export(history, tmp_path):
     return tmp_path / "audit"
 
 
+@pytest.mark.slow
 def test_another_machine_checks_it_and_sees_each_change(history, export, box):
     key = history.root / "audit.pub"
     assert (history.root / "audit.key").stat().st_mode & 0o077 == 0
@@ -69,6 +70,7 @@ def test_a_broken_chain_is_not_signed(box, tmp_path):
     assert not (tmp_path / "audit").exists()
 
 
+@pytest.mark.slow
 def test_the_bill_of_materials(history, export):
     text = (export / "bom.cdx.json").read_text()
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None

@@ -123,6 +123,7 @@ def test_the_quarantine_is_private_and_inert_until_it_is_purged(box, tmp_path):
     assert box.one("list", "--all")["verdict"] == "quarantined"
 
 
+@pytest.mark.slow
 def test_a_full_quarantine_takes_no_more_and_deletes_nothing(box, tmp_path):
     first = tiny.gguf(tmp_path / "a.gguf")
     box.policy(require="signed", max_quarantine_size=first.stat().st_size + 100)
@@ -133,6 +134,7 @@ def test_a_full_quarantine_takes_no_more_and_deletes_nothing(box, tmp_path):
     box.run("import", tmp_path / "b.gguf", expect=1)
 
 
+@pytest.mark.slow
 def test_a_name_is_replaced_by_approval_and_comes_back_by_rollback(box, tmp_path):
     old = box.one("import", tiny.gguf(tmp_path / "1" / "a.gguf"))
     assert "already-installed" in codes(box.one("import", tmp_path / "1" / "a.gguf", expect=0))
@@ -217,6 +219,7 @@ def test_status_and_list_say_what_was_not_tried_and_that_nothing_reads_it(box, t
     assert box.json("status")["warnings"] == [untried]
 
 
+@pytest.mark.slow
 def test_each_next_step_is_one_that_can_work(box, tmp_path):
     def next_step(source):
         return next(

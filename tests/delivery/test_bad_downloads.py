@@ -72,6 +72,7 @@ def test_missing_companions(box, stick):
     assert "config.json.txt" in said(second, "missing-companion")
 
 
+@pytest.mark.slow
 def test_a_stopped_download_and_a_changed_package_do_not_read_alike(box, stick, tmp_path, signer):
     for name in ("changed", "short"):
         signer.pack(tiny.gguf(tmp_path / "a.gguf"), stick / name, "--name", name)

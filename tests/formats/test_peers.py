@@ -4,6 +4,7 @@ import io
 
 import gguf as peer_gguf
 import numpy as np
+import pytest
 import safetensors as peer_safetensors
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -54,6 +55,7 @@ def accepted(module, data):
 
 @settings(max_examples=600)
 @given(tensors, st.dictionaries(names, names, max_size=2), edits)
+@pytest.mark.slow
 def test_safetensors(content, metadata, changes):
     data = edited(tiny.safetensors_bytes(content, metadata), changes)
     ours = accepted(safetensors, data)
@@ -65,6 +67,7 @@ def test_safetensors(content, metadata, changes):
 
 @settings(max_examples=600)
 @given(tensors, st.dictionaries(names, values, max_size=3), edits)
+@pytest.mark.slow
 def test_gguf(tmp_path, content, metadata, changes):
     data = edited(tiny.gguf_bytes(metadata, content), changes)
     ours = accepted(gguf, data)

@@ -208,6 +208,7 @@ def test_a_named_template_in_a_gguf_file(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_real_templates(tmp_path):
     templates = list(corpus("templates").iterdir())
     assert len(templates) == 97
@@ -215,6 +216,7 @@ def test_real_templates(tmp_path):
         assert problems(tiny.gguf(tmp_path / "a.gguf", template=path.read_bytes())) == [], path.name
 
 
+@pytest.mark.slow
 def test_the_templates_of_real_models():
     real = corpus("real")
     files = [*real.rglob("*.jinja"), *real.rglob("tokenizer_config.json"), *real.rglob("chat_template.json")]

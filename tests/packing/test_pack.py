@@ -18,6 +18,7 @@ from modelintake.cli import check, keygen, pack, audit, trust_updates
 
 
 @pytest.mark.parametrize("options", [[], ["--split", "20kB"]])
+@pytest.mark.slow
 def test_the_reference_verifier_accepts_a_package(box, tmp_path, signer, options):
     source = tiny.safetensors(tmp_path / "tiny", files={"1_Pooling/config.json": {}, "README.md": "A card"})
     package = signer.pack(source, tmp_path / "package", *options)
@@ -35,6 +36,7 @@ def test_the_reference_verifier_accepts_a_package(box, tmp_path, signer, options
     assert (result["signer"], result["digest"]) == ("it-team", box.one("check", source)["digest"])
 
 
+@pytest.mark.slow
 def test_what_the_box_would_refuse_is_not_signed(box, tmp_path, signer):
     source, out = broken.remote_code(tmp_path / "remote"), tmp_path / "package"
     assert "remote-code" in box.run("pack", source, out, "--key", signer.key, expect=1).stdout

@@ -43,6 +43,7 @@ def model(folder, seed=0):
 
 
 @pytest.mark.parametrize("kind", signers.KINDS, ids=lambda kind: kind.__name__)
+@pytest.mark.slow
 def test_only_the_signed_model_is_signed_whatever_the_clock_says(box, tmp_path, tmp_path_factory, kind):
     stick = tmp_path / "stick"
     public, sign = kind(tmp_path_factory.mktemp("key"))

@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from fixtures import broken, demo, tiny
 from modelintake.core.findings import Verdict
 from modelintake.core.results import Result
@@ -17,6 +19,7 @@ def verdicts(box, count):
     return {event["name"]: event["verdict"] for event in box.events("verdict")}
 
 
+@pytest.mark.slow
 def test_the_demo_gets_its_four_verdicts(tmp_path):
     demo.set_up(tmp_path / "root")
     box = Box(tmp_path / "root")
@@ -53,6 +56,7 @@ def test_a_bad_reload_keeps_the_old_policy_and_a_good_one_applies(box):
     assert verdicts(box, 2)["second"] == "held"
 
 
+@pytest.mark.slow
 def test_the_status_line_tells_the_present_and_its_hints_work_as_typed(box):
     def line_becomes(words):
         wanted = words.format(command=f"modelintake --root {box.root}")

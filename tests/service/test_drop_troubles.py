@@ -63,6 +63,7 @@ def test_the_root_helper_sees_the_writer_of_another_users_file(tmp_path, monkeyp
         helper.kill(), helper.join(), os.close(home)
 
 
+@pytest.mark.slow
 def test_photographs_are_not_models(box):
     for number in range(2100):
         (box.drop / f"IMG_{number}.jpg").write_bytes(b"\xff\xd8\xff\xe0")

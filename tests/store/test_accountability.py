@@ -5,6 +5,8 @@ import os
 import pwd
 from pathlib import Path
 
+import pytest
+
 from fixtures import tiny
 from tests.support import Signer
 from tests.watching import drop, ledger, logged_in_as, release, sha256, update
@@ -35,6 +37,7 @@ def test_the_login_id_says_who_acted(box, tmp_path):
     assert [event["actor"] for event in of_kind(ledger(box), "intake")] == [user.pw_name]
 
 
+@pytest.mark.slow
 def test_an_intake_records_the_key_and_the_owner_of_the_dropped_files(box, signer):
     drop(box, release(signer, 1))
     (key,) = box.json("trust", "list")["keys"]
@@ -43,6 +46,7 @@ def test_an_intake_records_the_key_and_the_owner_of_the_dropped_files(box, signe
     assert event["result"]["source"]["owner"] == pwd.getpwuid(os.getuid()).pw_name
 
 
+@pytest.mark.slow
 def test_an_intake_records_the_repository_and_commit_only_if_they_are_signed(box, tmp_path, signer):
     commit = "c0" * 20
     manifest = {"format": 1, "name": "acme/tiny", "serial": 1, "repo": "acme/tiny", "commit": commit}
@@ -57,6 +61,7 @@ def test_an_intake_records_the_repository_and_commit_only_if_they_are_signed(box
     assert [(one["repo"], one["commit"]) for one in results] == [("acme/tiny", commit), (None, None)]
 
 
+@pytest.mark.slow
 def test_an_update_is_recorded_whether_it_is_applied_or_refused(box, signer):
     folder = update(signer, 7, "--pin", "ab" * 32)
     box.run("trust", "apply", folder, expect=1)
@@ -72,6 +77,7 @@ def test_an_update_is_recorded_whether_it_is_applied_or_refused(box, signer):
     assert events[1]["detail"]["update"] == expected | {"sha256": sha256(folder / "modelintake-trust.json")}
 
 
+@pytest.mark.slow
 def test_a_change_of_policy_is_recorded_once_and_before_what_it_decides(box, tmp_path):
     def take(name, seed):
         box.run("import", tiny.gguf(tmp_path / f"{name}.gguf", seed=seed), expect=0)
@@ -98,6 +104,7 @@ def test_an_approval_with_a_wrong_hash_is_recorded(box, tmp_path):
     assert (event["intake"], event["reason"]) == (1, "ticket 7") and "ab" * 32 in json.dumps(event)
 
 
+@pytest.mark.slow
 def test_each_change_takes_a_reason(box, tmp_path, signer):
     box.policy(signers={"it-team": {"trust_updates": True}})
     for serial in (1, 2):

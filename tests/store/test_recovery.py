@@ -226,6 +226,7 @@ def test_an_intake_outlives_another_that_shares_its_files(box, tmp_path, in_proc
     assert seen == {1, 2}
 
 
+@pytest.mark.slow
 def test_a_delivery_that_kills_the_daemon_twice_is_put_aside(box):
     model = tiny.gguf(box.drop / "a.gguf")
     staging = box.state / "private/staging"
@@ -237,6 +238,7 @@ def test_a_delivery_that_kills_the_daemon_twice_is_put_aside(box):
     box.run("import", model, expect=0)
 
 
+@pytest.mark.slow
 def test_a_disk_that_really_is_full(tmp_path):
     with small_disk(tmp_path, "12M") as fill:
         box = Box(tmp_path / "root")

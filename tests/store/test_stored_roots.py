@@ -19,6 +19,7 @@ def holds(new, old):
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
+@pytest.mark.slow
 def test_a_stored_root_opens_and_goes_on_working(tmp_path, version):
     stored = Path(__file__).with_name("roots") / f"format-{version}.tar.xz"
     subprocess.run(

@@ -19,6 +19,7 @@ def release(tmp_path, signer):
     return make
 
 
+@pytest.mark.slow
 def test_only_a_newer_package_from_the_same_signer_replaces_a_model(box, release):
     old, first, second = release(1), box.one("import", release(2)), box.one("import", release(3), expect=0)
     assert "replaced" in codes(second) and box.one("list")["digest"] == second["digest"]
@@ -28,12 +29,14 @@ def test_only_a_newer_package_from_the_same_signer_replaces_a_model(box, release
     assert codes(box.one("import", old, expect=1), "hold") == {"rollback"}
 
 
+@pytest.mark.slow
 def test_a_signers_scope(box, release):
     box.policy(signers={"it-team": {"names": ["acme/*"]}})
     box.run("import", release(1), expect=0)
     assert codes(box.one("import", release(2, name="other/a")), "hold") == {"against-policy"}
 
 
+@pytest.mark.slow
 def test_a_key_is_rotated_by_one_update(box, tmp_path, signer, release):
     def update(name, by, serial, *changes):
         box.run("trust", "pack", tmp_path / name, "--key", by.key, "--serial", serial, *changes, expect=0)
@@ -62,6 +65,7 @@ def test_a_key_is_rotated_by_one_update(box, tmp_path, signer, release):
     assert box.json("trust", "list") == before
 
 
+@pytest.mark.slow
 def test_a_revoked_signers_model_does_not_come_back(box, tmp_path, release):
     packages = release(1), release(2)
     numbers = [box.one("import", package, expect=0)["id"] for package in packages]
@@ -81,6 +85,7 @@ def test_a_revoked_signers_model_does_not_come_back(box, tmp_path, release):
     assert box.results("list") == []
 
 
+@pytest.mark.slow
 def test_a_revocation_overtakes_an_intake_that_is_running(box, release):
     with open(box.state / "private/commit.lock", "w") as lock:
         box.start()
@@ -101,6 +106,7 @@ def test_a_denied_digest_is_withdrawn_whoever_signed_it(box, release):
 
 
 @pytest.mark.parametrize("require", ["none", "signed"])
+@pytest.mark.slow
 def test_rollback_restores_the_version_that_a_stolen_key_replaced(box, tmp_path, signer, require):
     honest = tiny.safetensors(tmp_path / "honest")
     edited = tiny.safetensors(tmp_path / "edited", config={"rope_theta": 5.0})
@@ -116,6 +122,7 @@ def test_rollback_restores_the_version_that_a_stolen_key_replaced(box, tmp_path,
     assert "revoked" in codes(box.one("import", edited, expect=1), "refuse")
 
 
+@pytest.mark.slow
 def test_a_revocation_outlives_a_reset_of_the_trust_store(box, release):
     package, other = release(1), Signer(box, "other").trusted()
     box.run("import", package, expect=0)
@@ -127,6 +134,7 @@ def test_a_revocation_outlives_a_reset_of_the_trust_store(box, release):
     assert box.one("list")["name"] == "other/b"
 
 
+@pytest.mark.slow
 def test_an_update_revokes_a_key_that_was_lost_in_a_reset(box, tmp_path, signer, release):
     key = box.one("import", release(1), expect=0)["key"]
     (box.root / "trust/trust.json").unlink()

@@ -18,6 +18,7 @@ def states(box):
 
 
 @pytest.mark.parametrize("by", ["name", "file"])
+@pytest.mark.slow
 def test_a_late_update_still_revokes_a_stolen_key(box, signer, by):
     stolen = Signer(box, "stolen").trusted()
     box.run("import", release(stolen, 1), expect=0)
@@ -28,6 +29,7 @@ def test_a_late_update_still_revokes_a_stolen_key(box, signer, by):
     box.run("trust", "apply", first, expect=1)
 
 
+@pytest.mark.slow
 def test_a_late_update_takes_trust_away_and_adds_none(box, signer):
     Signer(box, "old").trusted()
     added = ("--add", "new", Signer(box, "new").public, "--pin", ONE)
@@ -40,6 +42,7 @@ def test_a_late_update_takes_trust_away_and_adds_none(box, signer):
     assert states(box) == [("it-team", "active"), ("old", "retired")]
 
 
+@pytest.mark.slow
 def test_a_name_in_a_late_update_spares_the_keys_that_came_after_it(box, signer):
     Signer(box, "lab").trusted()
     first = update(signer, 1, "--revoke", "lab")
@@ -63,6 +66,7 @@ def test_a_key_that_one_update_both_adds_and_revokes_is_revoked(box, signer, lat
     assert ("lab", "revoked") in states(box)
 
 
+@pytest.mark.slow
 def test_an_update_that_was_applied_changes_nothing_again(box, signer):
     Signer(box, "lab").trusted()
     once = update(signer, 1, "--revoke", "lab", "--pin", ONE)
@@ -80,6 +84,7 @@ def test_a_late_update_needs_an_authorised_signer_too(box, signer):
     assert states(box) == [("it-team", "active"), ("other", "active")]
 
 
+@pytest.mark.slow
 def test_an_update_that_was_skipped_is_reported(box, signer):
     def notes(folder):
         return box.json("trust", "apply", folder, expect=0)["notes"]

@@ -36,6 +36,7 @@ def denied(box, tmp_path):
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.slow
 def test_a_damaged_box_admits_nothing_and_says_so(box, denied, damage):
     new, part = Signer(box, "new"), damage.split()[0]
     DAMAGE[damage](box.root)
@@ -53,6 +54,7 @@ def test_a_damaged_box_admits_nothing_and_says_so(box, denied, damage):
 
 
 @pytest.mark.parametrize("path", [TRUST, LEDGER])
+@pytest.mark.slow
 def test_restoring_what_was_lost_mends_the_box(box, denied, path):
     backup = (box.root / path).read_bytes()
     (box.root / path).unlink()
@@ -62,6 +64,7 @@ def test_restoring_what_was_lost_mends_the_box(box, denied, path):
     assert codes(box.one("import", denied, expect=1), "refuse") == {"revoked"} and served(box) == ["a"]
 
 
+@pytest.mark.slow
 def test_without_a_trust_store_a_model_can_be_removed_and_trust_started_afresh(box, tmp_path, denied):
     (box.root / TRUST).unlink()
     box.run("remove", "a", expect=0)
@@ -74,6 +77,7 @@ def test_without_a_trust_store_a_model_can_be_removed_and_trust_started_afresh(b
     box.run("verify", expect=0)
 
 
+@pytest.mark.slow
 def test_without_a_ledger_the_box_starts_afresh_and_keeps_its_denials(box, tmp_path, denied):
     (box.root / LEDGER).write_bytes(b"")
     box.run("init")
@@ -85,6 +89,7 @@ def test_without_a_ledger_the_box_starts_afresh_and_keeps_its_denials(box, tmp_p
     box.run("verify", expect=0)
 
 
+@pytest.mark.slow
 def test_a_running_daemon_admits_nothing_once_the_trust_store_is_gone(box, denied):
     daemon = box.start()
     (box.root / TRUST).unlink()
@@ -95,6 +100,7 @@ def test_a_running_daemon_admits_nothing_once_the_trust_store_is_gone(box, denie
     assert served(box) == ["a"] and (box.drop / denied.name).exists()
 
 
+@pytest.mark.slow
 def test_a_reset_forgets_no_retirement_and_lets_no_update_be_played_again(box, signer):
     box.policy(signers={"it-team": {"trust_updates": True}})
     old = Signer(box, "old").trusted()

@@ -9,6 +9,7 @@ from tests.support import wait_for
 from tests.watching import A_PARSER_HAS_STARTED, THE_TREE_IS_IN_PLACE, release, resume, served, stopped
 
 
+@pytest.mark.slow
 def test_a_removal_wins_over_a_rollback_that_is_under_way(box, signer):
     for serial in (1, 2):
         box.run("import", release(signer, serial), expect=0)

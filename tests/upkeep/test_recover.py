@@ -18,6 +18,7 @@ def contents(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}
 
 
+@pytest.mark.slow
 def test_dropped_files_come_back_as_they_came(box, stick, tmp_path):
     model = tiny.gguf(stick / "split/a.gguf")
     whole = model.read_bytes()
@@ -38,6 +39,7 @@ def test_dropped_files_come_back_as_they_came(box, stick, tmp_path):
     assert [event["intake"] for event in events] == [result["id"] for result in results]
 
 
+@pytest.mark.slow
 def test_it_writes_over_nothing_and_into_no_folder_that_is_in_use(box, stick, tmp_path):
     served = tmp_path / "served"
     box.policy(require="signed", runtimes=[{"kind": "llama-server", "dir": str(served)}])
@@ -94,6 +96,7 @@ def holders(folder, secret):
     return [path for path in folder.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_a_documents_name_is_in_show_and_recover_alone_until_it_is_purged(box, tmp_path):
     daemon = box.start()
     (box.drop / "Merger with Initech.pdf").write_bytes(PDF)
@@ -137,6 +140,7 @@ def test_the_auditor_keeps_the_name_of_whatever_may_be_a_model_or_a_program(name
     assert is_private(name, kind) is private
 
 
+@pytest.mark.slow
 def test_remove_and_purge_say_when_the_last_copy_of_a_dropped_file_goes(box, stick):
     model = tiny.gguf(stick / "a.gguf")
     drop(box, model)

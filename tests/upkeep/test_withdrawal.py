@@ -51,6 +51,7 @@ def config(box):
 
 
 @pytest.mark.parametrize("how", ["remove", "deny", "apply"])
+@pytest.mark.slow
 def test_a_config_that_cannot_be_rewritten_is_named_with_the_cause(box, signer, config, how):
     result = box.one("import", release(signer, 1), expect=0)
     config.write_text(config.read_text() + "}")
@@ -61,6 +62,7 @@ def test_a_config_that_cannot_be_rewritten_is_named_with_the_cause(box, signer, 
     assert how != "remove" or answer["pending"] == ["llama-cpp-python"]
 
 
+@pytest.mark.slow
 def test_a_rollback_says_where_the_newer_version_may_still_be_served(box, signer, config):
     box.run("import", release(signer, 1), expect=0)
     box.run("import", release(signer, 2), expect=0)
@@ -106,6 +108,7 @@ def test_a_rollback_beside_a_daemon_takes_the_aliases_along_before_it_ends(box, 
 
 
 @pytest.mark.parametrize("finisher", ["daemon", "command"])
+@pytest.mark.slow
 def test_a_model_that_lingers_is_shown_until_it_is_gone(box, signer, config, finisher):
     box.run("import", release(signer, 1), expect=0)
     sound = config.read_text()
@@ -147,6 +150,7 @@ def test_with_no_url_a_withdrawal_says_what_it_cannot_see(box, signer, how):
     assert "restart" in box.run(*withdrawal(how, signer, result), expect=0).stdout and served(box) == []
 
 
+@pytest.mark.slow
 def test_a_previous_version_is_called_that_and_the_current_one_stays(box, signer):
     old = box.one("import", release(signer, 1), expect=0)
     box.run("import", release(signer, 2), expect=0)
@@ -155,6 +159,7 @@ def test_a_previous_version_is_called_that_and_the_current_one_stays(box, signer
     box.run("rollback", "acme/a", expect=1)
 
 
+@pytest.mark.slow
 def test_a_model_that_the_daemon_withdrew_first_is_still_reported(box, signer):
     box.run("import", release(signer, 1), expect=0)
     daemon = box.start()
@@ -166,6 +171,7 @@ def test_a_model_that_the_daemon_withdrew_first_is_still_reported(box, signer):
 
 
 @pytest.mark.parametrize("how", ["remove", "deny"])
+@pytest.mark.slow
 def test_a_typo_in_the_policy_does_not_stop_a_withdrawal(box, tmp_path, signer, how):
     folder = tmp_path / "elsewhere"
     box.policy(runtimes=[{"kind": "llama-server", "dir": str(folder)}])
@@ -249,6 +255,7 @@ def test_a_runtime_that_has_only_an_alias_is_named_too(box, signer, how):
 
 
 @pytest.mark.parametrize("how", ["remove", "deny"])
+@pytest.mark.slow
 def test_an_alias_that_is_stuck_on_an_earlier_version_fails_a_withdrawal(box, signer, config, how):
     box.policy(runtimes=[{"kind": "llama-cpp-python", "names": ["office/*"]}])
     box.run("import", release(signer, 1), expect=0)
@@ -259,6 +266,7 @@ def test_an_alias_that_is_stuck_on_an_earlier_version_fails_a_withdrawal(box, si
     assert left["name"] == "office/chat"
 
 
+@pytest.mark.slow
 def test_remove_names_an_earlier_version_under_an_alias_that_has_lapsed(box, signer, config):
     box.policy(runtimes=[{"kind": "llama-cpp-python", "names": ["office/*"]}])
     box.run("import", release(signer, 1), expect=0)
@@ -269,6 +277,7 @@ def test_remove_names_an_earlier_version_under_an_alias_that_has_lapsed(box, sig
     assert [left["name"] for left in box.json("remove", "acme/a", expect=1)["lingering"]] == ["office/chat"]
 
 
+@pytest.mark.slow
 def test_a_withdrawal_gives_the_way_back_to_a_served_name(box, signer):
     first, second = (box.one("import", release(signer, serial), expect=0) for serial in (1, 2))
     box.run("alias", "acme/a", "chat", expect=0)
