@@ -58,6 +58,14 @@ def test_evidence_below_the_requirement_is_held(level, required):
     assert why(result) == ([] if order.index(level) >= order.index(required) else ["unverified"])
 
 
+def test_a_digest_is_worked_out_once_and_never_passes_to_other_facts():
+    facts = model()
+    assert facts.digest is facts.digest and facts.identity is facts.identity
+    fewer = replace(facts, inspection=replace(facts.inspection, uses={"model.safetensors": Use.WEIGHTS}))
+    assert fewer.identity.digest == fewer.digest != facts.digest and fewer.digests.isdisjoint(facts.digests)
+    assert facts == model()
+
+
 def test_a_signature_must_cover_every_file_that_a_loader_reads():
     result = judged(model(key="k1", covers=("model.safetensors",)))
     assert (result.evidence, why(result)) == ("checksum", ["unverified"])

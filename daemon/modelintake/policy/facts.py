@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Container, Iterable
+from functools import cached_property
 from typing import Literal
 
 import msgspec
@@ -15,7 +16,7 @@ from modelintake.core.model import Identity, Inspection, Role, Source, Staged, S
 from modelintake.core.results import FileResult, Model, Result
 
 
-class Facts(Struct, frozen=True):
+class Facts(Struct, frozen=True, dict=True):
     """All that was learned about one staged model. It is stored with the intake."""
 
     source: Source
@@ -50,7 +51,7 @@ class Facts(Struct, frozen=True):
         files = tuple(file for file in self.listing(self.inspection.uses) if file.installed)
         return Model(self.name, self.digest or "", path, files, self.inspection)
 
-    @property
+    @cached_property
     def digest(self) -> str | None:
         return digest_of((f.path, f.sha256 or "") for f in self.loaded) if self.essential else None
 
@@ -59,11 +60,11 @@ class Facts(Struct, frozen=True):
         """The files that a loader reads and that release a3dfdd8 did not install."""
         return [file for file in self.loaded if file.change == "added"]
 
-    @property
-    def former_identities(self) -> list[Identity]:
+    @cached_property
+    def former_identities(self) -> tuple[Identity, ...]:
         """What release a3dfdd8 took this model for, or each of the models that it saw here."""
         if (today := self.identity) is None:
-            return []
+            return ()
         dropped = [file for file in self.staged.files if file.path in self.inspection.dropped]
         files = {f.path: f.sha256 or "" for f in (*self.loaded, *dropped) if f.change != "added"}
         found = []
@@ -71,19 +72,19 @@ class Facts(Struct, frozen=True):
             own = {old: files[new] for new, old in paths.items() if new in files}
             weights = today.weights.intersection(own.values())
             found.append(Identity(digest_of(own.items()), _content_of(own.values()), weights))
-        return found
+        return tuple(found)
 
     @property
     def former_digests(self) -> list[str]:
         return [identity.digest for identity in self.former_identities]
 
-    @property
-    def digests(self) -> set[str]:
+    @cached_property
+    def digests(self) -> frozenset[str]:
         """Each digest that covers all that a loader reads: today's, and a3dfdd8's if it took no less."""
         former = () if self.added or self.staged.former else self.former_digests
-        return set(filter(None, (self.digest, *former)))
+        return frozenset(filter(None, (self.digest, *former)))
 
-    @property
+    @cached_property
     def identity(self) -> Identity | None:
         if (digest := self.digest) is None:
             return None
