@@ -6,7 +6,6 @@ against their types. A `Refusal` or `Failure` raised there is raised here.
 
 import os
 import queue
-import select
 import sys
 import threading
 import time
@@ -191,18 +190,24 @@ class Child:
     def _send(self, message: object) -> None:
         """Never waits, because a child that has stopped reading must still run into its time-out."""
         line = msgspec.json.encode(message) + b"\n"
-        if not (self._sender and self._sender.is_alive()) and self._has_room(len(line)):
-            self._write(line)
-        else:
-            self._sender = threading.Thread(target=self._write, args=(line,), daemon=True)
+        if rest := line[self._write_what_fits(line) :]:
+            self._sender = threading.Thread(target=self._write, args=(rest,), daemon=True)
             self._sender.start()
 
-    def _has_room(self, size: int) -> bool:
-        if sys.platform != "linux" or size > select.PIPE_BUF or self._process.stdin.closed:
-            return False
-        pipe = select.poll()
-        pipe.register(self._process.stdin, select.POLLOUT)
-        return bool(pipe.poll(0))
+    def _write_what_fits(self, line: bytes) -> int:
+        if (
+            sys.platform != "linux"
+            or self._process.stdin.closed
+            or (self._sender and self._sender.is_alive())
+        ):
+            return 0
+        os.set_blocking(pipe := self._process.stdin.fileno(), False)
+        try:
+            return os.write(pipe, line)
+        except OSError:  # it is full, or the child has died
+            return 0
+        finally:
+            os.set_blocking(pipe, True)
 
     def _has_sent(self) -> bool:
         if self._sender:

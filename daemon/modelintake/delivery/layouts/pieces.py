@@ -21,7 +21,11 @@ _PIECE = re.compile(
     r"(?P<place>\d{1,5}|[a-z]{2}|(?<=split-)[a-z])(?P<of>of\d{1,5})?|(?P<x>x)(?P<default>[a-z]{2})",
     re.IGNORECASE | re.DOTALL,
 )
-_MAYBE = re.compile(r"(?:\d|[._-][a-z]{1,2}|(?:part|split|chunk|^x)[a-z]{2})\Z", re.IGNORECASE)
+# Tried at a name's end, and quicker than `_PIECE`.
+_MAYBE = re.compile(
+    r"(?<=\d)|(?<=[._-][a-z])|(?<=[._-][a-z]{2})|(?<=(?:split|chunk)[a-z]{2})|(?<=part[a-z]{2})|(?<=^x[a-z]{2})",
+    re.IGNORECASE,
+)
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
 
 
@@ -36,7 +40,7 @@ def find(folder: Folder, listing: Listing) -> list[Candidate]:
     """Puts one file in place of each series."""
     series: dict[_Series, dict[int, File]] = defaultdict(dict)
     for name, file in folder.files.items():
-        if _MAYBE.search(name[-8:]) and (match := _PIECE.fullmatch(name)):
+        if _MAYBE.match(name, len(name)) and (match := _PIECE.fullmatch(name)):
             place = match["place"] or match["default"]
             letters = 0 if place.isdecimal() else len(place)
             key = _Series(match["whole"] or match["x"], match["mark"] or "", letters, match["of"] or "")
