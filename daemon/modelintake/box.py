@@ -175,10 +175,10 @@ class Box:
         become_service_user(self.root)
         return overview(self.root)
 
-    def results(self, *, everything: bool, verdict: "Verdict | None" = None) -> list[Result]:
+    def results(self, *, everything: bool, verdict: "Verdict | None", advised: bool) -> list[Result]:
         from modelintake.upkeep.lookup import results
 
-        return results(self._caught_up(), everything=everything, verdict=verdict)
+        return results(self._caught_up(), everything=everything, verdict=verdict, advised=advised)
 
     def counts(self) -> dict[str, int]:
         return self.store.ledger.counts()

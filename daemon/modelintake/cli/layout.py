@@ -30,6 +30,8 @@ def wrap(
 
     Nothing in `whole` is split, though it has spaces. Unless the words are `ours`, backticks mean nothing.
     """
+    if columns(start + words) <= width:
+        return [(start + words).rstrip()]
     kept = sorted((one for one in whole if " " in one and one in words), key=len, reverse=True)
     piece = "|".join([*map(re.escape, kept), *_COMMANDS * ours, r"\(intake \d+\)", r"\S"])
     lines = [start]

@@ -74,7 +74,8 @@ def command(
         _list_versions(root, period, signer, pattern, as_json)
         return
     with open_box(root) as box:
-        results = box.results(everything=everything, verdict=Verdict(verdict) if verdict else None)
+        wanted = Verdict(verdict) if verdict else None
+        results = box.results(everything=everything, verdict=wanted, advised=as_json)
         counts = box.counts() if (everything or verdict) and width() else {}
     if signer is not None:
         meant = _meant(root, signer)

@@ -34,12 +34,15 @@ class Details(NamedTuple):
     namesakes: list[int]  # the other intakes that wait under this name
 
 
-def results(store: Store, *, everything: bool, verdict: Verdict | None = None) -> list[Result]:
-    """Short of `everything`, only what still stands: a model that is installed, or an intake that waits."""
+def results(store: Store, *, everything: bool, verdict: Verdict | None, advised: bool) -> list[Result]:
+    """Short of `everything`, only what still stands: a model that is installed, or an intake that waits.
+
+    Only if `advised` do a held model's notes and next steps follow today's policy, which takes time.
+    """
     ledger = store.ledger
     if not everything and verdict in (None, Verdict.ACCEPTED):
         return [ledger.view(record) for record in ledger.current()]
-    policy, trust = policies.for_advice(store.root), misfits.known_trust(ledger)
+    policy, trust = policies.for_advice(store.root) if advised else None, misfits.known_trust(ledger)
     return [
         misfits.advised(ledger, record, policy, trust)
         for record in ledger.records()
