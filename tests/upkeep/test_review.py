@@ -9,6 +9,7 @@ from fixtures import poisoned, servers, tiny
 from modelintake.compare.portrait import portray
 from modelintake.core.comparison import Side, SideFile
 from modelintake.core.portrait import PortraitRequest
+from modelintake.system.files import sha256_of
 from tests.support import codes
 from tests.watching import drop, ledger, release, served
 
@@ -148,3 +149,32 @@ def test_a_held_model_that_is_refused_since_is_not_offered_for_approval(box, sig
     assert "refused today" in said and "modelintake approve" not in said
     assert "retry 1" in box.run("status").stdout
     assert codes(box.one("retry", held["id"], expect=1), "refuse") == {"revoked"}
+
+
+@pytest.mark.slow
+def test_what_is_covered_and_when_it_came_stay_as_the_trust_changes(box, signer, tmp_path):
+    def told(number):
+        found = box.json("review", number, "--no-weights")
+        return found["results"][0]["evidence"], found["covered"], found["uncovered"], found["brought_at"]
+
+    package = signer.pack(tiny.gguf(tmp_path / "a.gguf"), tmp_path / "package")
+    notice = tiny.write(package / "NOTICE.md", "Added on the way.")
+    tiny.write(package / "SHA256SUMS", f"{sha256_of(notice)}  NOTICE.md\n")
+    came = box.one("import", package, expect=0)["time"]
+    signed = told(1)
+    assert signed[:3] == ("signed", ["a.gguf"], ["NOTICE.md"]) and signed[3] >= came
+    box.run("trust", "retire", signer.name, expect=0)
+    assert told(1) == signed
+
+    box.policy(require="pinned")
+    folder = tiny.safetensors(tmp_path / "b")
+    tiny.write(folder / "SHA256SUMS", f"{sha256_of(folder / 'model.safetensors')}  model.safetensors\n")
+    digest = box.one("import", folder, expect=1)["digest"]
+    held = told(2)
+    assert held[:2] == ("checksum", ["model.safetensors"])
+    box.run("trust", "pin", digest, expect=0)
+    assert told(2) == held
+    box.run("retry", 2, expect=0)
+    box.run("trust", "unpin", digest, expect=0)
+    evidence, covered, _, brought_at = told(2)
+    assert (evidence, brought_at) == ("pinned", held[3]) and "config.json" in covered

@@ -93,6 +93,7 @@ def _facts(found: Review, full: bool) -> dict[str, object]:
     stick = source and " ".join(filter(None, (source.vendor, source.serial, source.label)))
     most = len(result.files) if full else _LISTED
     approvals = result.approval.each if result.approval else result.pending_approvals
+    when = f", at {found.brought_at}" if found.brought_at else ""
     absent = _was_read(model) and "not stated"
     evidence = _EVIDENCE.get(result.evidence) or f"signed by {result.signer} with {result.key}"
     return {
@@ -104,7 +105,7 @@ def _facts(found: Review, full: bool) -> dict[str, object]:
         "Memory": found.memory and _memory(found.memory),
         "Licence": ", ".join(result.licenses) or (absent and "none was found"),
         "Made from": model.made_from and f"{text.some(model.made_from)}, by its own word",
-        "Source": source and f"{source.kind} {source.location}, at {result.time}",
+        "Source": source and f"{source.kind} {source.location}{when}",
         "Stick": stick,
         "Dropped by": source and source.owner,
         "Brought by": found.brought_by,

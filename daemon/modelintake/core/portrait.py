@@ -54,6 +54,7 @@ class Review(Struct, frozen=True, kw_only=True):
     model: Portrait
     memory: MemoryNeed | None = None
     brought_by: str | None = None  # who ran the command, for a model that no daemon took in
+    brought_at: str | None = None  # the result's time is that of its latest verdict
     covered: tuple[str, ...] = ()  # paths that the evidence covers
     uncovered: tuple[str, ...] = ()
     replaces: Comparison | None = None  # A is the version that is installed

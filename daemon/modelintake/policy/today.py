@@ -22,8 +22,7 @@ _RETRY = "Run `modelintake retry ID`."
 
 def unmet(facts: Facts, result: Result, policy: Policy, trust: Trust) -> list[Finding]:
     """Why this policy would not admit an installed model, on the evidence and approval that it came with."""
-    signature = next((one for one in facts.vouching.signatures if one.key == result.key), None)
-    evidence = Evidence(result.evidence, [], signature, result.signer)
+    evidence = vouching.recorded(facts, result)
     found = list(_objections(facts, policy, trust, evidence))
     if facts.given_name and policy.approvers == 1:  # `rename` lets one admin choose any name
         named = list(rules.naming(facts, policy, trust, evidence))

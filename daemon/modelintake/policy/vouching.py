@@ -10,6 +10,7 @@ from modelintake.core import names, text
 from modelintake.core.evidence import Level, Signature, Trust, TrustedKey
 from modelintake.core.findings import Finding, finding
 from modelintake.core.model import Use
+from modelintake.core.results import Result
 from modelintake.policy.facts import Facts, History, Outgrown, Relative, Serial
 from modelintake.policy.schema import Policy
 
@@ -69,11 +70,19 @@ def weigh(facts: Facts, policy: Policy, trust: Trust) -> Evidence:
     return Evidence(Level.CHECKSUM if weights and weights <= matched(facts) else Level.NONE, findings)
 
 
+def recorded(facts: Facts, result: Result) -> Evidence:
+    """The evidence that a verdict rested on, whatever has become of the trust since."""
+    whole = (one for one in facts.vouching.signatures if not _left_out(facts, one))
+    return Evidence(
+        result.evidence, [], next((one for one in whole if one.key == result.key), None), result.signer
+    )
+
+
 def covers(facts: Facts, evidence: Evidence, path: str) -> bool:
     """Whether the evidence that sets the level reaches this file."""
     if evidence.signature:
         return path in evidence.signature.covers
-    if evidence.level is Level.PINNED:
+    if evidence.level.meets(Level.PINNED):  # or signed in another delivery of the same content
         return facts.inspection.uses.get(path) in (Use.WEIGHTS, Use.COMPANION)
     return path in matched(facts)
 

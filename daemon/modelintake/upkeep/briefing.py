@@ -15,7 +15,6 @@ from modelintake.core.portrait import MemoryNeed, Portrait, Review
 from modelintake.core.results import Model, Progress, Result
 from modelintake.policy import vouching
 from modelintake.policy.facts import Facts
-from modelintake.policy.schema import Policy
 from modelintake.store import misfits
 from modelintake.store.store import Store
 from modelintake.trial import memory
@@ -63,16 +62,17 @@ def review(store: Store, which: str, progress: Progress, *, weights: bool) -> Re
         )
     if not weights and (replaces or originals):
         gaps.append("The weights were not compared, as you asked.")
-    evidence = vouching.weigh(facts, policy or Policy(version=1), trust)
+    evidence = vouching.recorded(facts, result)
     paths = [file.path for file in facts.files(*Use)]
-    counts = Level.NONE not in (evidence.level, result.evidence)
-    covered = [path for path in paths if counts and vouching.covers(facts, evidence, path)]
+    covered = [p for p in paths if evidence.level is not Level.NONE and vouching.covers(facts, evidence, p)]
+    first = ledger.chain.about(record.id)[0]
     blind = (line for found in originals if weights for line in found.cannot_see)
     return Review(
         result=result,
         model=model,
         memory=_memory(model),
-        brought_by=ledger.chain.about(record.id)[0].actor if facts.source.kind == "import" else None,
+        brought_by=first.actor if facts.source.kind == "import" else None,
+        brought_at=first.time,
         covered=tuple(covered),
         uncovered=tuple(path for path in paths if path not in covered),
         replaces=replaces,
