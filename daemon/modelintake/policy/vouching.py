@@ -72,10 +72,8 @@ def weigh(facts: Facts, policy: Policy, trust: Trust) -> Evidence:
 
 def recorded(facts: Facts, result: Result) -> Evidence:
     """The evidence that a verdict rested on, whatever has become of the trust since."""
-    whole = (one for one in facts.vouching.signatures if not _left_out(facts, one))
-    return Evidence(
-        result.evidence, [], next((one for one in whole if one.key == result.key), None), result.signer
-    )
+    own = (one for one in facts.vouching.signatures if one.key == result.key and not _left_out(facts, one))
+    return Evidence(result.evidence, [], next(own, None), result.signer)
 
 
 def covers(facts: Facts, evidence: Evidence, path: str) -> bool:

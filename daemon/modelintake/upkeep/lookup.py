@@ -42,13 +42,16 @@ def results(store: Store, *, everything: bool, verdict: Verdict | None, advised:
     ledger = store.ledger
     if not everything and verdict in (None, Verdict.ACCEPTED):
         return [ledger.view(record) for record in ledger.current()]
-    policy, trust = policies.for_advice(store.root) if advised else None, misfits.known_trust(ledger)
-    return [
-        misfits.advised(ledger, record, policy, trust)
+    records = (
+        record
         for record in ledger.records()
         if verdict in (None, record.result.verdict)
         and (everything or record.waiting or verdict is Verdict.FAILED)
-    ]
+    )
+    if not advised:
+        return [ledger.view(record) for record in records]
+    policy, trust = policies.for_advice(store.root), misfits.known_trust(ledger)
+    return [misfits.advised(ledger, record, policy, trust) for record in records]
 
 
 def details(store: Store, which: str) -> Details:
