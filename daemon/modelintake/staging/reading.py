@@ -17,7 +17,7 @@ from modelintake.system import libc
 
 _SWAPPED = (errno.ELOOP, errno.ENOTDIR, errno.ENOENT)
 _FORGET_BYTES = 32 * limits.MIB
-_PROBES = 16  # one is not enough: it starts a read ahead, and on a busy machine may find that read done
+_PROBES = 16
 # Files are copied on several threads, and a tree need not expect that.
 _tree_lock = threading.Lock()
 
@@ -100,10 +100,16 @@ class Reader:
 def _is_cached(descriptor: int, size: int) -> bool:
     """What we bring into the page cache we take out again, or it would push out a model that is serving.
 
-    A file that is there already is left there: it may be that very model.
+    A file that is there already is left there: it may be that very model. A probe that misses starts
+    a read, and on a busy machine may find it done, so the probes count only if they read no block.
+    `mincore` would start none, but it calls every page cached unless the caller may write the file.
     """
     if sys.platform == "linux":
+        import resource
+
+        blocks = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
         with suppress(OSError):
-            places = (size * number // _PROBES for number in range(_PROBES))
-            return all(libc.read_if_cached(descriptor, at) for at in places)
+            for number in range(_PROBES):
+                libc.read_if_cached(descriptor, size * number // _PROBES)
+            return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock == blocks
     return False
