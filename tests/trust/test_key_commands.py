@@ -1,6 +1,7 @@
 """OpenPGP and SSH keys through the commands, of this release and of the first."""
 
 import json
+import re
 
 import pytest
 
@@ -88,6 +89,34 @@ def test_a_revocation_that_the_first_release_stored_is_honoured(old_box, ring, t
     old_box.run("trust", "add", "acme", ring.export(key, tmp_path / "key.gpg"), expect=0)
     assert old_box.one("check", folder, expect=0)["evidence"] == "signed"
     assert "revoked" in codes(old_box.upgraded().one("import", folder, expect=1))
+
+
+@pytest.mark.parametrize("way", ["typed", "export"])
+def test_revoking_a_subkey_names_what_the_first_release_let_it_sign(old_box, ring, tmp_path, way):
+    key, other = ring.key(), ring.key()
+    stolen, current = ring.subkey(key), ring.subkey(key)
+    for signer, primary in (("acme", key), ("other", other)):
+        old_box.run("trust", "add", signer, ring.export(primary, tmp_path / "key.gpg"), expect=0)
+    first = old_box.one("import", ring.signed(tmp_path / "v1/old", stolen, seed=1), expect=0)
+    second = old_box.one("import", ring.signed(tmp_path / "v2/old", stolen, seed=2), expect=1)
+    old_box.run("approve", second["id"], "--reason", "the next version", expect=0)
+    old_box.run("import", ring.signed(tmp_path / "unrelated", other, seed=3), expect=0)
+    box = old_box.upgraded()
+    for seed, (name, signing) in enumerate({"by-key": key, "by-subkey": current, "new": stolen}.items(), 4):
+        box.run("import", ring.signed(tmp_path / name, signing, seed=seed), expect=0)
+    ring.revoke_subkey(key, stolen)
+    change = ("revoke", stolen) if way == "typed" else ("add", "acme", ring.export(key, tmp_path / "key.gpg"))
+
+    planned = box.json("trust", *change, "--dry-run", expect=0)["notes"] if way == "typed" else None
+    said = box.run("trust", *change, expect=0).stdout
+    assert re.findall(r"^(.*) stays, and", said, re.MULTILINE) == ["old", "The previous version of old"]
+    assert planned is None or (len(planned) == 2 and all(note in said for note in planned))
+    assert installed(box) == {"old", "unrelated", "by-key", "by-subkey"}
+    assert "stays" not in box.run("trust", *change, expect=0).stdout
+    digests = re.findall(r"`sudo modelintake trust deny (\S+)`", said)
+    assert digests == [second["digest"], first["digest"]]
+    box.run("trust", "deny", digests[0], expect=0)
+    assert "old" not in installed(box)
 
 
 def test_the_first_release_applies_an_update_with_these_keys(box, old_box, ring, tmp_path):

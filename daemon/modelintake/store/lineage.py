@@ -60,6 +60,16 @@ def has_voucher(db: Database, digest: str, key: str) -> bool:
     return bool(db.value("SELECT 1 FROM vouchers WHERE digest = ? AND key = ?", digest, key))
 
 
+def signed_in_format_1(db: Database, key: str) -> frozenset[str]:
+    """The digests that came in before the ledger was migrated, with a signature by this key."""
+    query = (
+        "SELECT digest FROM events JOIN intakes ON id = intake "
+        "WHERE seq < (SELECT min(seq) FROM events WHERE kind = 'migrate') "
+        "AND ? IN (SELECT atom FROM json_tree(facts) WHERE key = 'key')"
+    )
+    return frozenset(db.column(query, key))
+
+
 def voucher_names(db: Database) -> dict[str, list[str]]:
     """Each key or PRIMARY/SUBKEY that ever vouched here, with the signers that records name for it."""
     names: dict[str, list[str]] = {mark: [] for mark in db.column("SELECT DISTINCT key FROM vouchers")}

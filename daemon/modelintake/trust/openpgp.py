@@ -99,8 +99,7 @@ def remarks(entry: TrustedKey) -> list[str]:
         return [f"The owner of the key {name} has revoked it."] if own.whole_key else []
     lines = [
         f"The owner has revoked the subkey {subkey}, so what it signed no longer counts. The rest of the "
-        "key is not affected. A model that the first release took in is recorded under the primary "
-        "key, so it stays: if this subkey signed one, run `modelintake remove NAME`."
+        "key is not affected."
         for subkey in entry.revoked_subkeys
     ]
     lines += [

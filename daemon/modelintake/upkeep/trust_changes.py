@@ -5,7 +5,7 @@ trust away needs no policy and no room. Adding it needs a box that could admit a
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -19,14 +19,13 @@ from modelintake.core.evidence import KeyState
 from modelintake.core.results import KeyUse, Lingering, TrustOutcome, Withdrawal
 from modelintake.policy.schema import Policy
 from modelintake.store import lineage, trust_log
-from modelintake.store.ledger import Ledger
 from modelintake.store.store import Store
 from modelintake.system.privilege import as_service_user
 from modelintake.system.root import Root
 from modelintake.trust import edits, naming
 from modelintake.trust.edits import Edit
 from modelintake.trust.store import EMPTY, STORE_FILE, TrustStore, load_store, locked, save_store
-from modelintake.upkeep import enforce
+from modelintake.upkeep import enforce, reach
 from modelintake.upkeep.key_use import key_use
 
 T = TypeVar("T")
@@ -98,7 +97,7 @@ class TrustChanges:
                 edit.before_saving()
             if edit.store != before:
                 self._save(edits.logged(before, edit, self._actor, reason))
-        return self._enforce(edits.differences(before, edit.store), edit.notes, recorded.seq)
+        return self._enforce(before, edit.store, edit.notes, recorded.seq)
 
     def demote(
         self, which: str, state: KeyState, reason: str | None, *, dry_run: bool = False
@@ -172,7 +171,7 @@ class TrustChanges:
             "No signer or pin is trusted now, and installed models stay. Add each key again with "
             "`modelintake trust add NAME FILE`."
         )
-        return self._enforce(list(store.log[0].lines), tuple(notes), recorded.seq)
+        return self._enforce(EMPTY, store, tuple(notes), recorded.seq)
 
     def _sound(self) -> tuple[TrustStore, _Recorded]:
         recorded = _Recorded()
@@ -205,14 +204,17 @@ class TrustChanges:
             ledger, denied = box.store.ledger, sorted(set(edit.store.denied) - set(before.denied))
             cases = list(enforce.revoked(ledger, edit.store.trust, denied))
             withdrawn = tuple(Withdrawal(ledger.view(case.record), case.previous) for case in cases)
-            leaving = [case.name for case in cases if not case.previous]
-            return TrustOutcome((), withdrawn, notes=tuple(_reach(ledger, denied, leaving)))
+            return TrustOutcome((), withdrawn, notes=reach.shortfalls(ledger, before, edit.store, cases))
 
         planned = self._delegate(affected, TrustOutcome)
         changes = edits.differences(before, edit.store)
         return replace(planned, changes=tuple(changes), notes=(*edit.notes, *planned.notes))
 
-    def _enforce(self, changes: list[str], notes: tuple[str, ...], since: int) -> TrustOutcome:
+    def _enforce(
+        self, before: TrustStore, after: TrustStore, notes: tuple[str, ...], since: int
+    ) -> TrustOutcome:
+        changes = edits.differences(before, after)
+
         def work(box: Service) -> TrustOutcome:
             ledger = box.store.ledger
             start = since or ledger.chain.last().seq
@@ -224,8 +226,8 @@ class TrustChanges:
                 if not told and (withdrawn or ledger.lingering())
                 else ledger.lingering()
             )
-            denied = [line.removeprefix("denied ") for line in changes if line.startswith("denied ")]
-            return TrustOutcome((), tuple(withdrawn), tuple(lingering), tuple(_reach(ledger, denied)))
+            uncovered = reach.shortfalls(ledger, before, after)
+            return TrustOutcome((), tuple(withdrawn), tuple(lingering), uncovered)
 
         try:
             done = self._delegate(work, TrustOutcome, quietly=True)
@@ -242,22 +244,6 @@ class TrustChanges:
                 "\n".join([*changes, stored, str(error), "`modelintake verify` finishes it."])
             ) from error
         return replace(done, changes=tuple(changes), notes=(*notes, *done.notes))
-
-
-def _reach(ledger: Ledger, denied: list[str], leaving: Sequence[str] = ()) -> Iterator[str]:
-    """What these denials do not cover, once the models that are `leaving` have left."""
-    if unseen := [digest for digest in denied if not ledger.has_seen(digest)]:
-        yield (
-            f"This box has never seen {text.some(unseen)}. If that is a model's digest, the same files "
-            "under other names have another: deny the SHA-256 of a weight file too."
-        )
-    kept = {digest for digest in denied if ledger.is_in_a_tree(digest)}
-    for model in (one for one in ledger.installed() if one.name not in leaving) if kept else ():
-        for path in (file.path for file in model.files if file.sha256 in kept and not model.alias):
-            yield (
-                f"{model.name} keeps its document {path}, which no loader reads. To be rid of it, run "
-                f"`modelintake remove {model.name}` and import the model again."
-            )
 
 
 def _recorded(box: Service) -> _Recorded:
