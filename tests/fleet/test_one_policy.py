@@ -16,7 +16,9 @@ from modelintake.policy import shared
 from modelintake.policy.load import parse_policy, preset
 from modelintake.policy.schema import Policy
 from modelintake.trust.updates import Update
+from tests.provenance.signers import run
 from tests.support import Box, Signer
+from tests.trust.key_files import ssh_key
 from tests.watching import update
 
 ALLOWED = {"it-team": {"trust_updates": True, "policy_updates": True}}
@@ -188,3 +190,19 @@ def test_the_first_release_applies_the_update_and_joins_the_inventory(
         one.run("audit", "export", tmp_path / name, expect=0)
     found = box.json("audit", "combine", tmp_path / "old", tmp_path / "new", tmp_path / "both", expect=1)
     assert [(one["box"], one["kind"]) for one in found["concerns"]] == [("old", "revoked-key")]
+
+
+@pytest.mark.slow
+def test_a_revoked_ssh_key_stands_out_though_its_fingerprint_has_a_slash(box, tmp_path):
+    keys = (ssh_key(tmp_path / f"id{number}").with_suffix(".pub") for number in range(99))
+    key = next(key for key in keys if b"/" in run("ssh-keygen", "-l", "-f", key).split()[1])
+    boxes = {"ahead": box, "behind": Box(tmp_path / "other-root")}
+    for one in boxes.values():
+        one.run("trust", "add", "lab", key, expect=0)
+    box.run("trust", "revoke", "lab", expect=0)
+    for name, one in boxes.items():
+        one.run("audit", "export", tmp_path / name, expect=0)
+    found = box.json("audit", "combine", *(tmp_path / name for name in boxes), tmp_path / "both", expect=1)
+    (concern,) = found["concerns"]
+    assert (concern["box"], concern["kind"]) == ("behind", "revoked-key")
+    assert box.json("trust", "list")["keys"][0]["fingerprint"] in concern["message"]

@@ -12,7 +12,7 @@ from msgspec import Struct
 from modelintake.audit import export
 from modelintake.core import limits, text
 from modelintake.core.errors import UsageError
-from modelintake.core.evidence import TrustedKey
+from modelintake.core.evidence import TrustedKey, primary_of
 from modelintake.policy import shared
 from modelintake.policy.facts import fingerprint
 from modelintake.store.chain import Event
@@ -34,6 +34,7 @@ class Installed(Struct):
 class KeyStanding(Struct):
     signer: str | None  # None for a key that the box knows only by its fingerprint
     state: str
+    fingerprint: str  # in its own letter case
 
 
 class Exported(Struct):
@@ -149,7 +150,7 @@ def _replay(box: Exported, events: Iterable[Event]) -> None:
         for line in msgspec.convert(event.detail.get("changes", ()), list[str]):
             if found := _KEY_CHANGE.fullmatch(line):
                 state = found[1] if found[1] in ("retired", "revoked") else "active"
-                box.keys[found[3].lower()] = KeyStanding(found[2], state)
+                box.keys[found[3].lower()] = KeyStanding(found[2], state, found[3])
             elif line.startswith("denied "):
                 box.denied.add(line.removeprefix("denied "))
     if values:
@@ -171,13 +172,14 @@ def _revoked_keys(box: Exported, others: list[Exported]) -> Iterator[tuple[str, 
         for mark in (mark for mark, key in other.keys.items() if key.state == "revoked"):
             revokers.setdefault(mark, []).append(other.label)
     for mark, labels in revokers.items():
-        primary = box.keys.get(mark.partition("/")[0])
+        primary = box.keys.get(primary_of(mark))
         own = box.keys.get(mark, primary)
         if primary and own and primary.signer and "revoked" not in (own.state, primary.state):
             how = "keeps what was signed by the retired" if own.state == "retired" else "still trusts the"
+            shown = own.fingerprint if mark in box.keys else mark
             yield (
                 "revoked-key",
-                f"It {how} key {mark} of {primary.signer}, which {text.some(labels)} revoked.",
+                f"It {how} key {shown} of {primary.signer}, which {text.some(labels)} revoked.",
             )
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from modelintake.core.evidence import primary_of
 from modelintake.core.findings import Verdict
 from modelintake.core.results import Result, Version
 from modelintake.store.chain import Event
@@ -95,7 +96,9 @@ def served_during(version: Version, start: str, end: str) -> bool:
 
 def is_signer(wanted: str, signer: str | None, key: str | None) -> bool:
     """`wanted` is a signer's name or a fingerprint. An OpenPGP key stands for its subkeys."""
-    known = (signer or "", key or "", *(key or "").split("/"))
+    mark = key or ""
+    primary = primary_of(mark)
+    known = (signer or "", mark, primary, mark.removeprefix(f"{primary}/"))
     return bool(wanted) and wanted.lower() in (one.lower() for one in known)
 
 

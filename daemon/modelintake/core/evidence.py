@@ -1,5 +1,6 @@
 """Who vouches for a model: what the box trusts, and what came with the delivery."""
 
+import re
 from enum import StrEnum
 from typing import Literal
 
@@ -17,6 +18,13 @@ TRUST_LINK_FILE = "modelintake-trust.after"
 TRUST_POLICY_FILE = "modelintake-trust.policy"
 
 KeyState = Literal["active", "retired", "revoked"]
+
+_SUBKEY = re.compile(r"([0-9A-Fa-f]+)/[0-9A-Fa-f]+")  # other fingerprints are base64, which has `/` too
+
+
+def primary_of(fingerprint: str) -> str:
+    """The first part of an OpenPGP `PRIMARY/SUBKEY`. Any other fingerprint is its own."""
+    return found[1] if (found := _SUBKEY.fullmatch(fingerprint)) else fingerprint
 
 
 class Level(StrEnum):
@@ -83,7 +91,7 @@ class Trust(Struct, frozen=True):
 
     def is_barred(self, fingerprint: str) -> bool:
         """Whether this key, or the primary of `PRIMARY/SUBKEY`, was revoked by its fingerprint alone."""
-        return not self.barred.isdisjoint((fingerprint.lower(), fingerprint.lower().partition("/")[0]))
+        return not self.barred.isdisjoint((fingerprint.lower(), primary_of(fingerprint).lower()))
 
     @property
     def has_revocations(self) -> bool:

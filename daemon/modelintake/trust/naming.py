@@ -1,18 +1,16 @@
 """The ways in which an admin may name a key that the box has. A trust update has only the exact ones."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from modelintake.core import text
 from modelintake.core.errors import UsageError
-from modelintake.core.evidence import KeyState, TrustedKey
+from modelintake.core.evidence import KeyState, TrustedKey, primary_of
 from modelintake.trust import edits
 from modelintake.trust.store import TrustStore
 
 _SHORTEST = 8  # characters of a fingerprint, so that a mistyped signer is never taken for one
-_SUBKEY = re.compile(r"[0-9A-Fa-f]+/[0-9A-Fa-f]+")  # other fingerprints are base64, which has `/` too
 
 
 def demoted(
@@ -45,7 +43,7 @@ def _lost_keys(store: TrustStore, which: str, vouchers: Mapping[str, Sequence[st
 
         typed = {mark for key in _read(Path(which)) for mark in fingerprints(key)}
     for mark, signers in lost.items():
-        primary = mark.partition("/")[0] if _SUBKEY.fullmatch(mark) else mark
+        primary = primary_of(mark)
         if not typed.isdisjoint(map(str.lower, (primary, *signers))):
             found.append(primary)
         elif mark.lower() in typed:
