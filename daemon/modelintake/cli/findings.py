@@ -41,7 +41,7 @@ def print_findings(
     for place, (item, files) in enumerate(said):
         note = " (note)" if item.effect is Effect.NOTE else ""
         where = f"{_named(files, len(files) if full else _FILES)}: " if files else ""
-        then = "it was held as " * (item.code == "waived")  # the hold's own words are of that time
+        then = "it was held as " * item.has(Trait.FORMER_HOLD)
         say(f"  {item.code}{note}: {where}{then}{item.message}", err=err, hang=4)
         if step := _next_step(item.fix, [one.first.fix for one in said[place + 1 :]]):
             say(f"    Next: {step}", err=err, hang=6)
@@ -80,7 +80,7 @@ def _kind(item: Finding) -> tuple[str, Effect]:
 
 def _needs_nothing(item: Finding) -> bool:
     """What became of a model, and what its approver overlooked, are never mere detail."""
-    is_detail = not item.has(Trait.STATE) and item.code != "waived"
+    is_detail = not (item.has(Trait.STATE) or item.has(Trait.FORMER_HOLD))
     return item.effect is Effect.NOTE and item.fix == NOTHING and is_detail
 
 

@@ -24,6 +24,7 @@ class Trait(Flag):
     SIGNATURE = auto()  # says why a signature that came does not count
     OF_THIS_COPY = auto()  # about how the files arrived, and untrue of the package that `pack` makes
     STATE = auto()  # says what has become of an intake since its verdict
+    FORMER_HOLD = auto()  # repeats a hold in the words of its time, which may no longer be true
 
 
 class Code(NamedTuple):
@@ -235,7 +236,7 @@ _NOTES: _Table = {
         "Deal with this intake's other findings.",
     ),
     "repaired": ("The stored copy was damaged, and this delivery replaced it.", NOTHING),
-    "waived": ("An admin approved the model in spite of a hold.", NOTHING),
+    "waived": ("An admin approved the model in spite of a hold.", NOTHING, Trait.FORMER_HOLD),
     "approval-waiting": (
         "The model has an approval, and the policy needs one by another person too.",
         "Have another person run `modelintake review ID` and `modelintake approve ID --reason TEXT`.",

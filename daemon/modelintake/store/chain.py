@@ -92,6 +92,10 @@ class Chain:
         rows = self._db.run("SELECT seq, body, hash FROM events WHERE intake = ? ORDER BY seq", intake)
         return [Link(*row).event for row in rows]
 
+    def first_about(self, intake: int) -> Event:
+        """The event that made this intake."""
+        return self.event(self._db.value("SELECT min(seq) FROM events WHERE intake = ?", intake))
+
     def of_kind(self, kind: str, after: int = 0) -> list[Event]:
         rows = self._db.run(
             "SELECT seq, body, hash FROM events WHERE kind = ? AND seq > ? ORDER BY seq", kind, after

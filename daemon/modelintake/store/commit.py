@@ -167,7 +167,7 @@ def _finishes_rollback(ledger: Ledger, why: Action, old: Binding) -> bool:
     previous = ledger.record(old.previous or 0)
     if not (why.intake and why.record and previous and previous.result.digest == why.record.result.digest):
         return False
-    return ledger.chain.about(why.intake)[0].kind == "rollback"
+    return ledger.chain.first_about(why.intake).kind == "rollback"
 
 
 def _close_earlier_parts(store: Store, facts: Facts, decision: Decision, number: int) -> None:

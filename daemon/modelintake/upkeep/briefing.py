@@ -65,7 +65,7 @@ def review(store: Store, which: str, progress: Progress, *, weights: bool) -> Re
     evidence = vouching.recorded(facts, result)
     paths = [file.path for file in facts.files(*Use)]
     covered = [p for p in paths if evidence.level is not Level.NONE and vouching.covers(facts, evidence, p)]
-    first = ledger.chain.about(record.id)[0]
+    first = ledger.chain.first_about(record.id)
     blind = (line for found in originals if weights for line in found.cannot_see)
     return Review(
         result=result,

@@ -16,7 +16,7 @@ def left_behind(ledger: Ledger, results: Sequence[Result]) -> LeftBehind:
         versions = {digest for result in accepted for digest in lineage.digests_named(ledger.db, result.name)}
         lingering = [item for item in lingering if item.may_be(digests=versions)]
     # A rollback that was held is finished by `approve` or `retry`.
-    rollbacks = [result for result in accepted if ledger.chain.about(result.id or 0)[0].kind == "rollback"]
+    rollbacks = [one for one in accepted if ledger.chain.first_about(one.id or 0).kind == "rollback"]
     replacing = [result for result in rollbacks if any(item.code == "replaced" for item in result.findings)]
     _, unseen = whereabouts(row for result in replacing for row in ledger.registrations(result.name))
     return LeftBehind(tuple(lingering), bool(rollbacks), unseen)
