@@ -13,7 +13,7 @@ import pytest
 from fixtures import tiny
 from modelintake.cli.common import reason_option
 from tests.cli.terminal import raw, unstyled
-from tests.support import COMMAND
+from tests.support import COMMAND, Signer
 
 
 @pytest.mark.slow
@@ -99,3 +99,17 @@ def test_what_is_said_of_a_key_and_its_models_from_approval_to_revocation(box, s
         assert "Signer:" not in shown and "Covered:" not in shown
     assert not box.json("review", 1)["covered"]
     assert f"was signed ({signer.name})" in box.run("list", "--all").stdout
+
+
+@pytest.mark.slow
+def test_a_held_model_is_not_listed_as_signed_once_its_key_is_revoked(box, signer, tmp_path):
+    box.policy(licenses={"allow": ["no-such"]})
+    other = Signer(box, "other").trusted()
+    for seed, who in enumerate((signer, other)):
+        model = tiny.gguf(tmp_path / f"m{seed}.gguf", seed=seed)
+        box.run("import", who.pack(model, tmp_path / f"out{seed}"), expect=1)
+    box.run("trust", "retire", other.name, expect=0)
+    box.run("trust", "revoke", signer.name, expect=0)
+    for choice in (["--all"], ["--verdict", "held"]):
+        listed = re.findall(r"held +(.*signed) \((.*)\)", box.run("list", *choice).stdout)
+        assert listed == [("was signed", signer.name), ("signed", other.name)]

@@ -18,6 +18,7 @@ from modelintake.core.findings import Verdict
 from modelintake.core.results import Result, Version
 from modelintake.core.wording import reasons, tally
 from modelintake.system.root import Root
+from modelintake.trust.store import TrustStore, load_store
 
 
 def _period(_: click.Context, __: click.Parameter, typed: str | None) -> tuple[str, str] | None:
@@ -91,7 +92,8 @@ def command(
         say("Nothing has come in yet." if everything else "No model is installed. See `modelintake status`.")
     elif everything or verdict not in (None, Verdict.ACCEPTED):
         header = ("ID", "TIME", "NAME", "VERDICT", "EVIDENCE", "WHY")
-        print_table(map(_intake, results), header, optional=("EVIDENCE",))
+        revoked = _revoked(root, {result.key for result in results if result.key})
+        print_table((_intake(one, one.key in revoked) for one in results), header, optional=("EVIDENCE",))
         if counts:
             say(f"{text.plural(len(results), 'intake')} listed. The box has {tally(counts)}.")
     else:
@@ -109,13 +111,21 @@ def _matches(pattern: str | None, *names: str) -> bool:
 def _meant(root: Root, signer: str) -> list[str]:
     """What was typed, and the fingerprints that it stands for if it is a key's file or the start of one."""
     from modelintake.trust.naming import spelled_out
-    from modelintake.trust.store import load_store
 
-    try:
-        store = load_store(root.trust)
-    except (UsageError, OSError):  # the ledger still knows each signer and whole fingerprint
-        return [signer]
-    return [signer, *spelled_out(store, signer)]
+    store = _trust_store(root)  # without it, the ledger still knows each signer and whole fingerprint
+    return [signer, *(spelled_out(store, signer) if store else ())]
+
+
+def _revoked(root: Root, marks: set[str]) -> set[str]:
+    """Those of these keys that are revoked today."""
+    store = _trust_store(root) if marks else None
+    return set(filter(store.trust.is_revoked, marks)) if store else set()
+
+
+def _trust_store(root: Root) -> TrustStore | None:
+    with suppress(UsageError, OSError):
+        return load_store(root.trust)
+    return None
 
 
 def _is_under(meant: Sequence[str], signer: str | None, key: str | None) -> bool:
@@ -162,13 +172,13 @@ def _model(result: Result) -> Sequence[object]:
     return result.id, result.name, result.format, size, _evidence(result), trial, runtimes
 
 
-def _intake(result: Result) -> Sequence[object]:
+def _intake(result: Result, is_revoked: bool) -> Sequence[object]:
     why = ", ".join([*reasons(result), *_states(result)])
-    return result.id, _when(result.time), result.name, result.verdict, _evidence(result), why
+    return result.id, _when(result.time), result.name, result.verdict, _evidence(result, is_revoked), why
 
 
-def _evidence(result: Result) -> str:
-    level = "was signed" if former_signer(result) else result.evidence.value
+def _evidence(result: Result, is_revoked: bool = False) -> str:
+    level = "was signed" if is_revoked or former_signer(result) else result.evidence.value
     evidence = f"{level} ({result.signer})" if result.signer else level
     return f"{evidence}, approved" if result.approval else evidence
 

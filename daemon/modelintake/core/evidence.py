@@ -93,6 +93,10 @@ class Trust(Struct, frozen=True):
         """Whether this key, or the primary of `PRIMARY/SUBKEY`, was revoked by its fingerprint alone."""
         return not self.barred.isdisjoint((fingerprint.lower(), primary_of(fingerprint).lower()))
 
+    def is_revoked(self, fingerprint: str) -> bool:
+        key = self.key(fingerprint)
+        return key.state == "revoked" if key else self.is_barred(fingerprint)
+
     @property
     def has_revocations(self) -> bool:
         """Whether any key or subkey is revoked."""
