@@ -153,6 +153,8 @@ def _replay(box: Exported, events: Iterable[Event]) -> None:
                 box.keys[found[3].lower()] = KeyStanding(found[2], state, found[3])
             elif line.startswith("denied "):
                 box.denied.add(line.removeprefix("denied "))
+        for other in msgspec.convert(event.detail.get("other_forms", {}), dict[str, str]).values():
+            box.keys.setdefault(other.lower(), KeyStanding(None, "revoked", other)).state = "revoked"
     if values:
         box.settings = shared.common(values)
         box.policy = fingerprint(box.settings)
@@ -176,7 +178,7 @@ def _revoked_keys(box: Exported, others: list[Exported]) -> Iterator[tuple[str, 
         own = box.keys.get(mark, primary)
         if primary and own and primary.signer and "revoked" not in (own.state, primary.state):
             how = "keeps what was signed by the retired" if own.state == "retired" else "still trusts the"
-            shown = own.fingerprint if mark in box.keys else mark
+            shown = own.fingerprint if mark in box.keys else mark.upper()
             yield (
                 "revoked-key",
                 f"It {how} key {shown} of {primary.signer}, which {text.some(labels)} revoked.",

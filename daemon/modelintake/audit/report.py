@@ -12,7 +12,7 @@ from modelintake.core.findings import Verdict
 from modelintake.store.chain import Event
 
 _EVIDENCE = {
-    Level.SIGNED: "Signed by a key that this box trusts",
+    Level.SIGNED: "Signed by a key that this box trusted when the model came in",
     Level.PINNED: "Its digest was pinned on the box beforehand",
     Level.CHECKSUM: "Checksum only: the copy is intact, and its maker is unproven",
     Level.NONE: "None",

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from modelintake.core.evidence import primary_of
+from modelintake.core.evidence import spellings
 from modelintake.core.findings import Verdict
 from modelintake.core.results import Result, Version
 from modelintake.store.chain import Event
@@ -96,10 +96,7 @@ def served_during(version: Version, start: str, end: str) -> bool:
 
 def is_signer(wanted: str, signer: str | None, key: str | None) -> bool:
     """`wanted` is a signer's name or a fingerprint. An OpenPGP key stands for its subkeys."""
-    mark = key or ""
-    primary = primary_of(mark)
-    known = (signer or "", mark, primary, mark.removeprefix(f"{primary}/"))
-    return bool(wanted) and wanted.lower() in (one.lower() for one in known)
+    return bool(wanted) and wanted.lower() in {(signer or "").lower(), *spellings(key or "")}
 
 
 def policy_changes(events: Iterable[Event]) -> list[PolicyChange]:

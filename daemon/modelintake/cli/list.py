@@ -109,11 +109,11 @@ def _matches(pattern: str | None, *names: str) -> bool:
 
 
 def _meant(root: Root, signer: str) -> list[str]:
-    """What was typed, and the fingerprints that it stands for if it is a key's file or the start of one."""
-    from modelintake.trust.naming import spelled_out
+    """What was typed, and the fingerprints that it stands for."""
+    from modelintake.trust.naming import in_every_form
 
     store = _trust_store(root)  # without it, the ledger still knows each signer and whole fingerprint
-    return [signer, *(spelled_out(store, signer) if store else ())]
+    return [signer.replace(" ", ""), *(in_every_form(store, signer) if store else ())]
 
 
 def _revoked(root: Root, marks: set[str]) -> set[str]:

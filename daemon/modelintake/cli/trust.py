@@ -213,8 +213,12 @@ def list_(root: Root, as_json: bool) -> None:
         )
     else:
         say("No signer is trusted. Add one with `modelintake trust add NAME FILE`.")
+    for key, _ in keys:
+        for subkey in (*key.retired_subkeys, *key.revoked_subkeys):
+            say(f"{key.through(subkey).state} {key.signer}: subkey {key.fingerprint}/{subkey}")
     for fingerprint, state in store.barred.items():
-        say(f"{state} the key {fingerprint}, which this box does not have")
+        if not edits.select(store, fingerprint):
+            say(f"{state} the key {fingerprint}, which this box does not have")
     for verb, digests in (("pinned", store.pins), ("denied", store.denied)):
         for digest in digests:
             say(f"{verb} {digest}")

@@ -124,4 +124,4 @@ def apply(root: Root, path: Path, dry_run: bool, reason: str | None, as_json: bo
 
     with open_box(root) as box:
         outcome = box.trust.apply(path, reason, dry_run=dry_run)
-    report(outcome, as_json, dry_run=dry_run, withdraws=True)
+    report(outcome, as_json, dry_run=dry_run, withdraws=True, unchanged="No key, pin or denial changed.")

@@ -27,6 +27,12 @@ def primary_of(fingerprint: str) -> str:
     return found[1] if (found := _SUBKEY.fullmatch(fingerprint)) else fingerprint
 
 
+def spellings(fingerprint: str) -> set[str]:
+    """What names this key, in lower case. For `PRIMARY/SUBKEY`, each part does too."""
+    mark = fingerprint.lower()
+    return {mark, *mark.split("/")} if _SUBKEY.fullmatch(mark) else {mark}
+
+
 class Level(StrEnum):
     NONE = "none"
     CHECKSUM = "checksum"
@@ -90,8 +96,8 @@ class Trust(Struct, frozen=True):
         return next((key for key in self.keys if key.fingerprint == self.other_forms.get(fingerprint)), None)
 
     def is_barred(self, fingerprint: str) -> bool:
-        """Whether this key, or the primary of `PRIMARY/SUBKEY`, was revoked by its fingerprint alone."""
-        return not self.barred.isdisjoint((fingerprint.lower(), primary_of(fingerprint).lower()))
+        """Whether this key, or either part of `PRIMARY/SUBKEY`, was revoked by its fingerprint alone."""
+        return not self.barred.isdisjoint(spellings(fingerprint))
 
     def is_revoked(self, fingerprint: str) -> bool:
         key = self.key(fingerprint)

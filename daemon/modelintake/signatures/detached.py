@@ -52,7 +52,7 @@ def verify_ssh(signature: Path, subject: Path, keys: Sequence[TrustedKey], scrat
     # The same key may sign commits and e-mail. Those signatures must not vouch for models.
     options = ssh_options(key)
     allowing = [option for option in options if _fits(namespace, option.namespaces)]
-    if not allowing:
+    if not allowing and key.state != "revoked":
         raise _wrong_namespace(namespace, options)
     signers, clean = scratch / "allowed_signers", scratch / "ssh.sig"
     signers.write_text(f"signer {key.material}\n")
@@ -63,7 +63,7 @@ def verify_ssh(signature: Path, subject: Path, keys: Sequence[TrustedKey], scrat
             list(map(str, command)), stdin=stream, capture_output=True, env=ENVIRONMENT, check=False
         )
     if done.returncode == 0:
-        return Attestation(key, expired=not any(map(_is_in_date, allowing)))
+        return Attestation(key, expired=not any(map(_is_in_date, allowing or options)))
     if b"verification failed" in done.stderr:
         raise Forged(key)
     raise Unreadable(f"ssh-keygen says: {_last_words(done)}")

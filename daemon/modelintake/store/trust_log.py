@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from modelintake.core.evidence import KeyState
 from modelintake.store.ledger import Ledger
-from modelintake.trust.store import INHERITED, Change, TrustStore, damaged, load_store
+from modelintake.trust.edits import differences
+from modelintake.trust.store import EMPTY, INHERITED, Change, TrustStore, damaged, load_store
 
 MARK = "trust"
 
@@ -37,6 +38,13 @@ def checked(ledger: Ledger) -> tuple[TrustStore, tuple[Change, ...]]:
     if is_behind and not was_reset:
         raise damaged(folder, "lacks changes that the ledger has recorded")
     return store, store.log[ids.index(mark) + 1 if mark in ids else 0 :]
+
+
+def unrecorded(ledger: Ledger, store: TrustStore) -> tuple[str, ...]:
+    """The demotions that only the upgrade found in a store of format 1, as in a key's own revocation."""
+    demoted, logged = recorded(ledger).demoted, {line for change in store.log for line in change.lines}
+    lines = filter(None, map(_TAKEN_AWAY.fullmatch, differences(EMPTY, store)))
+    return tuple(one[0] for one in lines if one[2] and demoted.get(one[3]) != one[2] and one[0] not in logged)
 
 
 def recorded(ledger: Ledger) -> Recorded:

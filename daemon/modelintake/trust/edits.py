@@ -3,6 +3,7 @@
 A key only ever moves from active to retired to revoked, and no key and no denial is ever removed.
 """
 
+import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 from modelintake.core import text
 from modelintake.core.errors import UsageError
 from modelintake.core.evidence import KeyState, TrustedKey
-from modelintake.signatures.packets import OpenPgpKey
+from modelintake.signatures.packets import OpenPgpKey, unarmour
 from modelintake.trust.store import Change, TrustStore, UpdateMark
 
 STATES = ("active", "retired", "revoked")
@@ -83,8 +84,16 @@ def _forms(store: TrustStore, key: TrustedKey) -> list[TrustedKey]:
     return [other for other in store.keys if other.fingerprint.lower() in marks]
 
 
+def _root_of(key: TrustedKey) -> str | None:
+    """For a certificate that is narrowed to a subject, the fingerprint that it has without one."""
+    is_narrowed = key.kind == "certificate" and key.subject
+    return hashlib.sha256(unarmour(key.material)).hexdigest() if is_narrowed else None
+
+
 def _state_of(store: TrustStore, key: TrustedKey) -> KeyState:
     """The furthest that the store has demoted this key, in any form."""
+    if (root := _root_of(key)) and store.trust.is_revoked(root):
+        return "revoked"
     barred = (store.barred[mark] for mark in _fingerprints(key) if mark in store.barred)
     states: list[KeyState] = ["active", *barred, *(other.state for other in _forms(store, key))]
     return max(states, key=STATES.index)
@@ -160,11 +169,13 @@ def _newly_demoted_subkeys(old: TrustedKey | None, new: TrustedKey) -> dict[str,
 
 
 def select(store: TrustStore, which: str) -> list[TrustedKey]:
-    """The key with this fingerprint, else every key of the signer with this name."""
+    """The key with this fingerprint, else each subject under that certificate, else this signer's keys."""
     typed = _typed(which)
-    return [key for key in store.keys if typed in _fingerprints(key)] or [
-        key for key in store.keys if key.signer.lower() == typed
-    ]
+    return (
+        [key for key in store.keys if typed in _fingerprints(key)]
+        or [key for key in store.keys if _root_of(key) == typed]
+        or [key for key in store.keys if key.signer.lower() == typed]
+    )
 
 
 def demote_named(store: TrustStore, which: str, state: KeyState) -> TrustStore:
@@ -181,8 +192,13 @@ def demote_named(store: TrustStore, which: str, state: KeyState) -> TrustStore:
 
 
 def demote(store: TrustStore, keys: Iterable[TrustedKey], state: KeyState) -> TrustStore:
-    """Retire or revoke keys. A revoked key stays revoked."""
-    forms = (form for key in keys for form in _forms(store, key))
+    """Retire or revoke keys. A revoked key stays revoked.
+
+    Revoking a certificate revokes each subject under it. Retiring does not, so that it can be narrowed.
+    """
+    forms = [form for key in keys for form in _forms(store, key)]
+    roots = {key.fingerprint for key in forms if state == "revoked"}
+    forms += [key for key in store.keys if _root_of(key) in roots]
     chosen = {key.fingerprint for key in forms if STATES.index(key.state) < STATES.index(state)}
     changed = (replace(key, state=state) if key.fingerprint in chosen else key for key in store.keys)
     return replace(store, keys=tuple(changed))

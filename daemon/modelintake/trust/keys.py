@@ -97,9 +97,11 @@ def merged(known: TrustedKey, new: TrustedKey) -> TrustedKey:
     """What the store holds after a key is added again.
 
     It keeps its signer and every revocation, and its state only moves towards revoked. An OpenPGP key has
-    the packets of both, and an SSH key has the new options.
+    the packets of both, and an SSH key has the new options, unless it comes to be retired or revoked.
     """
-    key = openpgp.merged(known, new) if known.kind == new.kind == "openpgp" else new
+    key = new if new.state == "active" else known
+    if known.kind == new.kind == "openpgp":
+        key = openpgp.merged(known, new)
     state = max(known.state, new.state, key.state, key=_STATES.index)
     return replace(key, signer=known.signer, state=state)
 

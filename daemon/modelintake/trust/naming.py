@@ -6,7 +6,7 @@ from pathlib import Path
 
 from modelintake.core import text
 from modelintake.core.errors import UsageError
-from modelintake.core.evidence import KeyState, TrustedKey, primary_of
+from modelintake.core.evidence import KeyState, TrustedKey, primary_of, spellings
 from modelintake.trust import edits
 from modelintake.trust.store import TrustStore
 
@@ -46,7 +46,7 @@ def _lost_keys(store: TrustStore, which: str, vouchers: Mapping[str, Sequence[st
         primary = primary_of(mark)
         if not typed.isdisjoint(map(str.lower, (primary, *signers))):
             found.append(primary)
-        elif mark.lower() in typed:
+        elif typed & spellings(mark):
             found.append(mark)
     return found
 
@@ -69,6 +69,14 @@ def spelled_out(store: TrustStore, which: str) -> list[str]:
         listed = text.some(f"{key.fingerprint} of {key.signer}" for key in found)
         raise UsageError(f"Several keys start with {which}: {listed}. Type more of it.")
     return [found[0].fingerprint]
+
+
+def in_every_form(store: TrustStore, which: str) -> set[str]:
+    """Each fingerprint that a record may have for the keys that `which` names."""
+    from modelintake.signatures.bundle import fingerprints
+
+    keys = (key for name in spelled_out(store, which) for key in edits.select(store, name))
+    return {mark for key in keys for mark in fingerprints(key)}
 
 
 def _read(file: Path) -> Sequence[TrustedKey]:

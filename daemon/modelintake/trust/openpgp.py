@@ -59,7 +59,8 @@ def _attach(certificate: Packet, keys: Sequence[OpenPgpKey]) -> OpenPgpKey:
         )
     raise NotAKey(
         f"is a revocation certificate for the key {fields.issuer or 'of an unnamed owner'}, which is not "
-        "here to check it with. Import it with gpg, and give the output of `gpg --export` instead"
+        "in the file. Only `trust add` takes one alone, on a box that has the key. Import it with gpg, and "
+        "give the output of `gpg --export` instead"
     )
 
 

@@ -297,6 +297,7 @@ def _take_away(
                 notes.append(f"This box has no signer or key '{which}' to be {state}.")
     for key in update.keys:
         if key.state != "active":
+            store = edits.demote(store, edits.select(store, key.fingerprint), key.state)
             store = edits.add_keys(store, [key])
         for subkey in (*key.retired_subkeys, *key.revoked_subkeys):
             state = "revoked" if subkey in key.revoked_subkeys else "retired"

@@ -18,7 +18,7 @@ from modelintake.store import aliases, ownership, trust_log
 from modelintake.store.blobs import BLOBS, QUARANTINE
 from modelintake.store.ledger import Ledger, Record
 from modelintake.store.store import Store
-from modelintake.trust.store import Change
+from modelintake.trust.store import INHERITED, Change
 
 
 class Revoked(NamedTuple):
@@ -40,6 +40,8 @@ def enforce(store: Store) -> list[Withdrawal]:
         if any(change.revoked or change.denied for change in changes):
             stack.enter_context(store.on_reserve())
         for number, change in enumerate(changes, 1):
+            if change.id == INHERITED:
+                change = replace(change, lines=trust_log.unrecorded(ledger, trust_store))
             _enforce(store, change, trust_store.trust_without(changes[number:]))
     store.keep_reserve()
     return withdrawn_since(ledger, since)
@@ -86,12 +88,13 @@ def _enforce(store: Store, change: Change, trust: Trust) -> None:
     paths = {sha256: store.blobs.path(BLOBS, sha256) for sha256 in blobs}
     store.blobs.put(QUARANTINE, {sha256: path for sha256, path in paths.items() if path.exists()})
     with store.change():
-        if change.actor:  # the one that stands for a store of format 1 is in the ledger already
+        if change.actor or change.lines:  # most of a store of format 1 is in the ledger already
             detail = {
                 "changes": change.lines,
                 "made": change.time,
                 "update": change.update,
                 "reset": change.replaces is not None,
+                "other_forms": _other_forms(change, trust),
             }
             detail = {key: value for key, value in detail.items() if value or key == "changes"}
             store.note("trust", actor=change.actor, reason=change.reason, detail=detail)
@@ -102,6 +105,15 @@ def _enforce(store: Store, change: Change, trust: Trust) -> None:
         for _, record, _ in list(_bound(ledger)) if change.revoked else ():
             _restate(store, record, trust, change)
         ledger.set_mark(trust_log.MARK, change.id)
+
+
+def _other_forms(change: Change, trust: Trust) -> dict[str, str]:
+    """Another box may know a revoked ECDSA key by its other fingerprint."""
+    if not (keys := [key for key in trust.keys if key.fingerprint in change.revoked]):
+        return {}
+    from modelintake.signatures.bundle import other_fingerprint  # brings in cryptography
+
+    return {key.fingerprint: other for key in keys if (other := other_fingerprint(key))}
 
 
 def _withdraw(store: Store, case: Revoked, change: Change) -> None:
@@ -130,7 +142,7 @@ def _withdraw(store: Store, case: Revoked, change: Change) -> None:
 def _restate(store: Store, record: Record, trust: Trust, change: Change) -> None:
     """A model that outlives its signer's key is put down to a key that still vouches for it."""
     ledger, result = store.ledger, record.result
-    if not (key := trust.key(ledger.release(record.id).key or "")) or key.state != "revoked":
+    if not trust.is_revoked(ledger.release(record.id).key or ""):
         return
     facts = ledger.facts(record.id)
     for mark, other in list(vouching.standing_vouchers(facts, trust, ledger.history(facts)).items())[:1]:
