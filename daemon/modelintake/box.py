@@ -17,7 +17,7 @@ from modelintake.core import wording
 from modelintake.core.errors import Damaged, Failure, PolicyError, Stopping, UsageError
 from modelintake.core.results import Lingering, OnlyCopy, Progress, Result, Withdrawal, no_progress
 from modelintake.policy.schema import Policy
-from modelintake.store import aliases, lineage, trust_log
+from modelintake.store import aliases, lineage, signers, trust_log
 from modelintake.store.blobs import QUARANTINE
 from modelintake.store.chain import Link
 from modelintake.store.store import Store, create
@@ -192,7 +192,11 @@ class Box:
         """Each model that was ever installed, under each name that it had."""
         from modelintake.audit.versions import versions
 
-        return versions(link.event for link in self._caught_up().ledger.chain.links())
+        return versions((link.event for link in self._caught_up().ledger.chain.links()), keys_of=self.keys_of)
+
+    def keys_of(self, result: Result) -> dict[str, str]:
+        """The keys that an intake came in under, with their signers."""
+        return signers.keys_of(self.store.ledger.db, result)
 
     def misfits(self, policy: Policy | None = None) -> "list[Misfit]":
         """The installed models that this policy, or else the box's, would not admit. Writes nothing."""

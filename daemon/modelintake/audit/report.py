@@ -80,7 +80,9 @@ def as_html(snapshot: Snapshot) -> Iterator[bytes]:
         refusals=_Rows(events, list(filter(None, refused.values())), lambda event: event.result),
         removals=_Rows(events, removals, _removal),
         namings=[(e, _NAMINGS[e.kind].format(**e.detail)) for e in rare if e.kind in _NAMINGS],
-        versions=chain.from_iterable(versions.in_pages(events)) if was_any_installed else (),
+        versions=chain.from_iterable(versions.in_pages(events, snapshot.keys_of))
+        if was_any_installed
+        else (),
         policies=versions.policy_changes(rare),
         changes=[
             (event, line) for event in rare if event.kind == "trust" for line in event.detail["changes"]

@@ -5,11 +5,14 @@ Events never change, so they are read when they are needed, and the ledger stays
 
 import socket
 from collections.abc import Iterator
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
+from modelintake.audit.versions import KeysOf
 from modelintake.core.results import Result
 from modelintake.core.text import now
+from modelintake.store import signers
 from modelintake.store.chain import Chain, Event, Link
 from modelintake.store.ledger import Ledger
 
@@ -37,6 +40,7 @@ class Snapshot(NamedTuple):
     events: Events
     installed: list[Result]
     waiting: frozenset[int]  # the intakes that are still in the quarantine
+    keys_of: KeysOf
 
 
 def take(ledger: Ledger) -> Snapshot:
@@ -49,4 +53,5 @@ def take(ledger: Ledger) -> Snapshot:
             Events(ledger.chain, last.seq),
             [ledger.view(record) for record in ledger.current()],
             ledger.waiting_ids(),
+            partial(signers.keys_of, ledger.db),
         )

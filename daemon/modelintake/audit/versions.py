@@ -1,7 +1,7 @@
 """Every version that was ever installed, and every change of policy, replayed from the ledger's events."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -17,22 +17,30 @@ _PAGE = 4_000
 _ENDS = {"remove": "removed", "revoke": "revoked", "rename": "renamed", "rollback": "rolled back"}
 _RESTATING = frozenset({"rename", "vouch", "try"})  # these repeat a result, and install nothing
 
+KeysOf = Callable[[Result], dict[str, str]]  # the keys that a result was accepted under, with their signers
+
 
 class PolicyChange(NamedTuple):
     event: Event
     values: list[tuple[str, str | None, str]]  # each key, with what it was and what it became
 
 
-def in_pages(events: Iterable[Event]) -> Iterator[list[Version]]:
+def _own_key(result: Result) -> dict[str, str]:
+    return {result.key: result.signer or ""} if result.key else {}
+
+
+def in_pages(events: Iterable[Event], keys_of: KeysOf = _own_key) -> Iterator[list[Version]]:
     """`versions`, with one pass over the events for each page, so that a long history fits in memory."""
     for start in count(0, _PAGE):
-        page = versions(events, range(start, start + _PAGE))
+        page = versions(events, range(start, start + _PAGE), keys_of)
         yield page
         if len(page) < _PAGE:
             return
 
 
-def versions(events: Iterable[Event], wanted: range = range(sys.maxsize)) -> list[Version]:
+def versions(
+    events: Iterable[Event], wanted: range = range(sys.maxsize), keys_of: KeysOf = _own_key
+) -> list[Version]:
     """In the order of the ledger, whatever the clock said. `wanted` are places in that order."""
     found: dict[int, Version] = {}  # those that are wanted, and those that have yet to end
     places = count()
@@ -67,16 +75,16 @@ def versions(events: Iterable[Event], wanted: range = range(sys.maxsize)) -> lis
         elif same := current(result.name, result.digest):
             if event.kind == "revoke":
                 end(result.name, event)
-            elif result.verdict is Verdict.ACCEPTED and result.key and result.key not in same.keys:
-                keys = {**same.keys, result.key: result.signer or ""}
+            elif result.verdict is Verdict.ACCEPTED:
+                keys = same.keys | {k: who for k, who in keys_of(result).items() if k not in same.keys}
                 found[serving[result.name.lower()]] = replace(same, keys=keys)
         elif result.verdict is Verdict.ACCEPTED and event.kind not in _RESTATING:
             end(result.name, event)
-            begin(_version(event, result))
+            begin(_version(event, result, keys_of(result)))
     return [version for place, version in found.items() if place in wanted]
 
 
-def _version(event: Event, result: Result) -> Version:
+def _version(event: Event, result: Result, keys: dict[str, str]) -> Version:
     return Version(
         name=result.name,
         digest=result.digest or "",
@@ -84,7 +92,7 @@ def _version(event: Event, result: Result) -> Version:
         how=event.kind,
         by=event.actor,
         reason=event.reason,
-        keys={result.key: result.signer or ""} if result.key else {},
+        keys=keys,
         result=result,
     )
 

@@ -78,9 +78,9 @@ def command(
         wanted = Verdict(verdict) if verdict else None
         results = box.results(everything=everything, verdict=wanted, advised=as_json)
         counts = box.counts() if (everything or verdict) and width() else {}
-    if signer is not None:
-        meant = _meant(root, signer)
-        results = [result for result in results if _is_under(meant, result.signer, result.key)]
+        if signer is not None:
+            meant = _meant(root, signer)
+            results = [result for result in results if _is_under(meant, box.keys_of(result))]
     results = [one for one in results if _matches(pattern, one.name, *(a.name for a in one.aliases))]
     if as_json:
         emit(results=results)
@@ -128,8 +128,8 @@ def _trust_store(root: Root) -> TrustStore | None:
     return None
 
 
-def _is_under(meant: Sequence[str], signer: str | None, key: str | None) -> bool:
-    return any(versions.is_signer(one, signer, key) for one in meant)
+def _is_under(meant: Sequence[str], keys: dict[str, str]) -> bool:
+    return any(versions.is_signer(one, signer, key) for one in meant for key, signer in keys.items())
 
 
 def _list_versions(
@@ -141,7 +141,7 @@ def _list_versions(
         found = [one for one in found if versions.served_during(one, *period)]
     if signer is not None:
         meant = _meant(root, signer)
-        found = [one for one in found if any(_is_under(meant, who, key) for key, who in one.keys.items())]
+        found = [one for one in found if _is_under(meant, one.keys)]
     if as_json:
         results = [structs.replace(one.result, name=one.name) for one in found]
         rows = [{**structs.asdict(one), "id": one.result.id} for one in found]

@@ -14,7 +14,7 @@ from modelintake.core.findings import Verdict, finding, tidy
 from modelintake.core.model import Staged
 from modelintake.core.results import Lingering, Model, Registered, Registration, Result
 from modelintake.policy.facts import Facts, History, Release
-from modelintake.store import aliases, lapsed, lineage, published, records, schema
+from modelintake.store import aliases, lapsed, lineage, published, records, schema, signers
 from modelintake.store.chain import Chain
 from modelintake.store.database import Database
 from modelintake.system.root import Root
@@ -221,7 +221,7 @@ class Ledger:
 
     def view(self, record: Record) -> Result:
         """The result as things stand now: where the model is, and which runtimes have it."""
-        result = lapsed.without_rollback(record.result, self._goes_back)
+        result = lapsed.without_rollback(signers.with_key(self.db, record.result), self._goes_back)
         if result.verdict is not Verdict.ACCEPTED or result.digest is None:
             return lapsed.not_installed(result)
         model = self.model_under(result.name)

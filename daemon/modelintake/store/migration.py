@@ -1,6 +1,5 @@
 """Making a ledger, and bringing one of format 1 up to date. Each is one transaction."""
 
-import re
 from collections import defaultdict
 from contextlib import suppress
 
@@ -15,12 +14,11 @@ from modelintake.policy import vouching
 from modelintake.policy.facts import Facts, Release
 from modelintake.policy.load import load_policy
 from modelintake.policy.schema import Policy
-from modelintake.store import lineage, records, schema
+from modelintake.store import lineage, records, schema, signers
 from modelintake.store.chain import Chain, Event
 from modelintake.store.database import Database
 from modelintake.system.root import Root
 
-_KEY_LINE = re.compile(r"(added|refreshed|retired|revoked) (\S+): \S+ (\S+).*")
 _STATES: dict[str, KeyState] = {"retired": "retired", "revoked": "revoked"}
 
 
@@ -72,7 +70,7 @@ def _replay(db: Database, policy: Policy | None) -> list[dict[str, object]]:
     removed: set[str] = set()
     for event in (link.event for link in Chain(db).links()):
         for line in event.detail.get("changes", ()) if event.kind == "trust" else ():
-            if found := _KEY_LINE.fullmatch(line):
+            if found := signers.KEY_LINE.fullmatch(line):
                 keys[found[3]] = TrustedKey(found[2], "key", found[3], "", _STATES.get(found[1], "active"))
         if event.kind == "remove":
             removed.update(versions.pop(event.detail["name"].lower(), ()))

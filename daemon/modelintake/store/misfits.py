@@ -10,7 +10,7 @@ from modelintake.core.results import Misfit, Result
 from modelintake.policy import today
 from modelintake.policy.facts import History
 from modelintake.policy.schema import Policy
-from modelintake.store import trust_log
+from modelintake.store import signers, trust_log
 from modelintake.store.ledger import Ledger, Record
 
 
@@ -46,7 +46,7 @@ def advised(ledger: Ledger, record: Record, policy: Policy | None, trust: Trust)
     if policy and record.waiting and record.result.verdict is Verdict.HELD:
         facts = ledger.facts(record.id)
         history = ledger.history(facts) if trust.denied or trust.has_revocations else History()
-        return today.held(facts, record.result, policy, trust, history)
+        return today.held(facts, signers.with_key(ledger.db, record.result), policy, trust, history)
     return ledger.view(record)
 
 
