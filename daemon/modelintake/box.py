@@ -346,7 +346,7 @@ class Box:
 
         A damaged model leaves the runtimes.
         """
-        from modelintake.upkeep import health, verify
+        from modelintake.upkeep import health, overview, verify
 
         heads = [*heads, *verify.journal_heads(self.root, since)]
         try:
@@ -364,6 +364,8 @@ class Box:
         except (OSError, Failure) as error:
             problems.append(verify.unrecorded("this check", error))
         last = store.ledger.chain.last()
+        step = "The daemon is handing it over." if control.daemon_runs(self.root) else "Run this again."
+        report = replace(report, unregistered=tuple(overview.unregistered(store.ledger, step)))
         return replace(
             report, events=last.seq, head=last.head, problems=tuple(problems), heads_compared=len(heads)
         )

@@ -30,7 +30,8 @@ def command(root: Root, heads: list[str], since: str | None, as_json: bool) -> N
             say(f"{problem.subject}: {problem.message}")
             say(f"  Next: {problem.fix}")
         checked = f"{text.plural(report.models, 'model')}, {text.plural(report.files, 'file')}"
-        outcome = text.plural(len(report.problems), "problem") if report.problems else "all is well"
+        sound = "they are sound" if report.unregistered else "all is well"
+        outcome = text.plural(len(report.problems), "problem") if report.problems else sound
         events = text.plural(report.events, "event")
         say(f"Checked {checked} ({text.size(report.bytes)}) and {events}: {outcome}.")
         if report.head:
@@ -38,6 +39,8 @@ def command(root: Root, heads: list[str], since: str | None, as_json: bool) -> N
                 f"Ledger head {report.head}, compared with "
                 f"{text.plural(report.heads_compared, 'earlier head')}."
             )
+        for behind in report.unregistered:
+            say(f"Warning: {behind.message} {behind.fix}")
         if report.head and root.is_system and not report.heads_compared:
             say(
                 "Warning: with no earlier head, a ledger that was rewritten whole would not show. Under sudo "

@@ -201,7 +201,8 @@ _NOTES: _Table = {
     ),
     "signature-partial": (
         "A loader would read a file that the signature leaves out, so the model is not `signed`.",
-        "Remove that file, or sign the whole folder again with `modelintake pack SOURCE OUT --key KEY`.",
+        "Remove the file that the signature leaves out and bring the model again, or sign the whole "
+        "folder with `modelintake pack SOURCE OUT --key KEY`.",
         Trait.SIGNATURE | Trait.OF_THIS_COPY,
     ),
     "signature-unreadable": (

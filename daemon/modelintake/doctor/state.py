@@ -15,8 +15,6 @@ from modelintake.store.ledger import Ledger
 from modelintake.system.root import Root
 from modelintake.upkeep import health, overview
 
-_NEARLY_FULL = 0.9
-
 
 def state(root: Root, policy: Policy, *, is_usable: bool) -> Iterator[Check]:
     """`is_usable` says whether this is the box's policy, or only stands in for a broken one."""
@@ -48,19 +46,10 @@ def _ledger(ledger: Ledger) -> Check:
 
 def _space(root: Root, policy: Policy, ledger: Ledger) -> Iterator[Check]:
     free, quarantine = shutil.disk_usage(root.state).free, ledger.area_size(QUARANTINE)
-    if free <= policy.min_free_space:
-        yield problem(
-            "space",
-            f"{text.size(free)} is free, and `min_free_space` is {text.size(policy.min_free_space)}.",
-            "Make room with `modelintake purge ID` or `modelintake remove NAME`, or lower the setting.",
-        )
-    else:
-        yield ok("space", f"room for {text.size(free - policy.min_free_space)} of models")
-    if quarantine >= _NEARLY_FULL * policy.max_quarantine_size:
-        message = f"The quarantine holds {text.size(quarantine)} of {text.size(policy.max_quarantine_size)}."
-        yield warning(
-            "space", message, "Empty it with `modelintake purge ID`, or raise `max_quarantine_size`."
-        )
+    full = [problem(one.subject, one.message, one.fix) for one in overview.full_disk(free, policy)]
+    yield from full or [ok("space", f"room for {text.size(free - policy.min_free_space)} of models")]
+    for one in overview.full_quarantine(quarantine, policy):
+        yield warning(one.subject, one.message, one.fix)
 
 
 def _runtimes(root: Root, policy: Policy, ledger: Ledger) -> Iterator[Check]:

@@ -1,12 +1,13 @@
 """An earlier decision in the light of today's policy. Pure, and it changes no verdict."""
 
+import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from modelintake.core import text
 from modelintake.core.codes import Effect
-from modelintake.core.evidence import Level, Trust
+from modelintake.core.evidence import Level, Trust, TrustedKey
 from modelintake.core.findings import Finding, finding
 from modelintake.core.results import Result
 from modelintake.policy import approving, rules, vouching
@@ -18,6 +19,7 @@ from modelintake.policy.vouching import Evidence
 _BY_POLICY = frozenset({"unverified", "against-policy", "template-trigger"})
 _LIFTED = "Today this hold is gone or changed."
 _RETRY = "Run `modelintake retry ID`."
+_UNKNOWN_KEY = re.compile(r"it is signed by the (?:\w+ )?key (\S+), which this box does not trust")
 
 
 def unmet(facts: Facts, result: Result, policy: Policy, trust: Trust) -> list[Finding]:
@@ -49,9 +51,15 @@ def held(facts: Facts, result: Result, policy: Policy, trust: Trust, history: Hi
     refused = vouching.refusals(facts, policy, trust, history, restores=history.is_previous)
     before, still = {_key(item) for item in result.findings}, {_key(item) for item in now}
     added, findings = [item for item in now if _key(item) not in before], []
+    knows_signer = any(_added_since(item, trust) for item in result.findings)
     for item in result.findings:
         is_lifted = item.code == "upgrade" and policy.upgrades != "review"
         is_lifted |= item.code in _BY_POLICY and item.effect is Effect.HOLD and _key(item) not in still
+        is_lifted |= item.code == "unverified" and knows_signer
+        if key := _added_since(item, trust):
+            message = f"it names a key of {key.signer}, which was added after it came"
+            findings.append(replace(item, message=message, fix=_RETRY))
+            continue
         findings.append(replace(item, fix=f"{_LIFTED} {_RETRY}") if is_lifted else item)
     # With a new hold, an approval of the old ones would not count.
     findings = approving.offering_approval(
@@ -77,6 +85,13 @@ def held(facts: Facts, result: Result, policy: Policy, trust: Trust, history: Hi
 def needs_retry(result: Result) -> bool:
     """Whether `held` found that the policy or the trust has changed this model's holds."""
     return any(item.code == "outside-policy" or item.fix.startswith(_LIFTED) for item in result.findings)
+
+
+def _added_since(item: Finding, trust: Trust) -> TrustedKey | None:
+    """The key that this finding calls unknown, if it is trusted now. Only `retry` checks its signature."""
+    named = _UNKNOWN_KEY.fullmatch(item.message) if item.code == "signer-unknown" else None
+    key = trust.key(named[1]) if named else None
+    return key if key and key.state == "active" else None
 
 
 def _key(item: Finding) -> tuple[str, str | None, str]:

@@ -22,6 +22,7 @@ from modelintake.upkeep import health
 
 _SHOWN = 10  # of each verdict; `list --verdict` has the rest
 _NAMED = 3  # of the models that one warning is about
+_NEARLY_FULL = 0.9
 
 
 def overview(root: Root) -> Overview:
@@ -65,23 +66,45 @@ def arrears(ledger: Ledger) -> Iterator[Problem]:
     if untried := ledger.untried():
         message = f"No trial ran for {text.some(untried, _NAMED)} (not-tried)."
         yield Problem("trials", message, "Run `modelintake try NAME`.")
+    yield from unregistered(ledger, "Run `modelintake verify`.")
+
+
+def unregistered(ledger: Ledger, step: str) -> Iterator[Problem]:
+    """Each runtime that lacks an installed model. `step` is the advice where no try has failed yet."""
     for (runtime, target), rows in ledger.pending().items():
         if names := [row.name for row in rows if ledger.digest_under(row.name)]:
-            why = next(
-                (f"{row.cause} {row.findings[0].fix}" for row in rows if row.cause),
-                "Run `modelintake verify`.",
-            )
+            why = next((f"{row.cause} {row.findings[0].fix}" for row in rows if row.cause), step)
             message = f"{runtime} at {target} has yet to catch up on {text.some(names, _NAMED)}."
             yield Problem("runtimes", message, why)
+
+
+def full_disk(free: int, policy: Policy) -> Iterator[Problem]:
+    """The problem, if every intake would fail for want of room."""
+    if free <= policy.min_free_space:
+        yield Problem(
+            "space",
+            f"{text.size(free)} is free, and `min_free_space` is {text.size(policy.min_free_space)}.",
+            "Make room with `modelintake purge ID` or `modelintake remove NAME`, or lower the setting.",
+        )
+
+
+def full_quarantine(size: int, policy: Policy) -> Iterator[Problem]:
+    """The problem, if the quarantine is full or nearly so."""
+    if size >= _NEARLY_FULL * policy.max_quarantine_size:
+        message = f"The quarantine holds {text.size(size)} of {text.size(policy.max_quarantine_size)}."
+        fix = "Empty it with `modelintake purge ID`, or raise `max_quarantine_size`."
+        yield Problem("space", message, fix)
 
 
 def _overview(root: Root, ledger: Ledger) -> Overview:
     running, status = control.daemon_runs(root), control.read_status(root)
     trust, outside = misfits.known_trust(ledger), []
+    free, size = shutil.disk_usage(root.state).free, ledger.area_size(QUARANTINE)
     warnings = _lines(health.problems(ledger))
     try:
         policy = load_policy(root.policy)
         outside = misfits.installed(ledger, policy, trust)
+        warnings += _lines((*full_disk(free, policy), *full_quarantine(size, policy)))
         warnings += _lines(concerns(root, policy, outside))
     except PolicyError as error:
         policy = Policy(version=1)
@@ -95,7 +118,6 @@ def _overview(root: Root, ledger: Ledger) -> Overview:
         warnings.append(f"{text.plural(counts['damaged'], 'model')} damaged. Run `modelintake verify`.")
     warnings += _lines(arrears(ledger))
     activity = [status.line, *(why for why in status.waiting if why.rstrip(".") not in status.line)]
-    free, size = shutil.disk_usage(root.state).free, ledger.area_size(QUARANTINE)
     activity = activity if running else []
     return Overview(running, activity, counts, size, free, waiting, warnings, policy.approvers, outside)
 

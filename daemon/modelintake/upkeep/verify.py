@@ -33,6 +33,7 @@ class Verification(Struct, frozen=True):
     head: str = ""
     problems: tuple[Problem, ...] = ()
     heads_compared: int = 0
+    unregistered: tuple[Problem, ...] = ()  # runtimes that lack a model, which is no fault of the box's
 
 
 class _Hasher:
