@@ -1,5 +1,6 @@
 """What one screen knows, the others do not deny."""
 
+import json
 import socket
 
 import pytest
@@ -50,3 +51,18 @@ def test_status_warns_while_intakes_fail_for_want_of_room(box, tmp_path, key, va
     box.policy(require="signed", **{key: value})
     assert "no-space" in box.run("import", tiny.gguf(tmp_path / "b.gguf", seed=1), expect=2).stdout
     assert warned() and key in box.run("doctor").stdout
+
+
+@pytest.mark.slow
+def test_status_offers_no_approval_that_cannot_work(box, tmp_path):
+    def step():
+        return next(one["next"] for one in box.json("status")["waiting"] if one["id"] == 2)
+
+    box.policy(trial={"prompts": [{"prompt": "The capital of France?", "expect": "^Paris$"}]})
+    config = tiny.safetensors(tmp_path / "model") / "config.json"
+    config.write_text(json.dumps({**json.loads(config.read_text()), "auto_map": {"AutoModel": "own.Model"}}))
+    box.run("import", config.parent, expect=1)
+    box.run("retry", 1, "--strip-code", expect=1)
+    assert step() == "modelintake approve 2 --reason TEXT"
+    box.run("approve", 2, "--reason", "it must pass its trial too", expect=1)
+    assert step() == "modelintake show 2"

@@ -59,6 +59,11 @@ def offering_approval(findings: list[Finding], facts: Facts, policy: Policy) -> 
     return [advised(item) if item.effect is Effect.HOLD else item for item in findings]
 
 
+def is_offered(result: Result) -> bool:
+    """Whether `offering_approval` found that `approve` can work."""
+    return any(_OFFERS.search(item.fix) for item in result.findings if item.effect is Effect.HOLD)
+
+
 def with_approvals_so_far(result: Result, before: Result) -> Result:
     """`before` is the same intake's last result. Its waiting approvals last only while the holds do."""
     if not before.pending_approvals or result.verdict is Verdict.ACCEPTED:

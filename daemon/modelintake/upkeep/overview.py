@@ -9,7 +9,7 @@ from modelintake.core.errors import Damaged, PolicyError
 from modelintake.core.findings import Verdict
 from modelintake.core.results import Misfit, Overview, Problem, Result, Waiting
 from modelintake.core.wording import reasons
-from modelintake.policy import today
+from modelintake.policy import approving, today
 from modelintake.policy.facts import fingerprint
 from modelintake.policy.load import load_policy
 from modelintake.policy.schema import Policy
@@ -112,7 +112,7 @@ def _overview(root: Root, ledger: Ledger) -> Overview:
     listed = {record.id: record for record in misfits.half_approved(ledger)}
     for verdict in (Verdict.HELD, Verdict.QUARANTINED):
         listed |= {record.id: record for record in ledger.latest(_SHOWN, verdict)}
-    waiting = [_waiting(misfits.advised(ledger, record, policy, trust), policy) for record in listed.values()]
+    waiting = [_waiting(misfits.advised(ledger, record, policy, trust)) for record in listed.values()]
     counts = ledger.counts()
     if counts["damaged"]:
         warnings.append(f"{text.plural(counts['damaged'], 'model')} damaged. Run `modelintake verify`.")
@@ -126,9 +126,9 @@ def _lines(problems: Iterable[Problem]) -> list[str]:
     return [f"{problem.message} {problem.fix}" for problem in problems]
 
 
-def _waiting(result: Result, policy: Policy) -> Waiting:
+def _waiting(result: Result) -> Waiting:
     number, is_held = result.id or 0, result.verdict is Verdict.HELD
-    step = f"approve {number} --reason TEXT" if is_held and policy.approvers else f"show {number}"
+    step = f"approve {number} --reason TEXT" if is_held and approving.is_offered(result) else f"show {number}"
     if is_held and today.needs_retry(result):
         step = f"retry {number}"
     return Waiting(
