@@ -37,7 +37,14 @@ KINDS = [
 
 
 def meddle(box, done):
-    """An admin at work. Gives the number of commands."""
+    """An admin at work. Gives the number of commands.
+
+    Nothing is deleted while its originals wait in the drop folder, for they would then stay there.
+    """
+
+    def has_left(location):
+        return not (box.drop / Path(location).relative_to(box.drop).parts[0]).exists()
+
     count = 0
     while not done.wait(1):
         count += 1
@@ -45,12 +52,14 @@ def meddle(box, done):
             box.run("verify", expect=0)
         elif count % 2:  # the daemon's memory follows the number of installed models, so that is kept level
             with product.Box(Root.at(box.root)) as opened:
-                for model in opened.store.ledger.installed()[BATCH:]:
-                    opened.remove(model.name)
+                for record in opened.store.ledger.current()[BATCH:]:
+                    if has_left(record.result.source.location):
+                        opened.remove(record.result.name)
         elif waiting := box.json("status", expect=0)["waiting"]:
             first = waiting[0]
             approve = first["verdict"] == "held" and count % 4 == 0
-            box.run(*(["approve", "--reason", "soak"] if approve else ["purge"]), first["id"], expect=0)
+            if approve or has_left(box.one("show", first["id"])["source"]["location"]):
+                box.run(*(["approve", "--reason", "soak"] if approve else ["purge"]), first["id"], expect=0)
     return count
 
 
