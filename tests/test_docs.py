@@ -105,7 +105,7 @@ def test_the_runbook_replaces_a_stolen_key(box, signer, stick, tmp_path, revokes
             served = box.one("list")
             assert (served["path"], served["registered"]) == (before["path"], before["registered"]), heading
             assert "signer-retired" in codes(box.one("check", forged, expect=1)) or "Revoke" in heading
-        assert "No installed model would be affected" in said
+        assert "No model would be withdrawn" in said
 
     keys = {key["state"]: key["fingerprint"] for key in box.json("trust", "list")["keys"]}
     after = box.one("list")

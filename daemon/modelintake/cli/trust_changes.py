@@ -61,7 +61,7 @@ def report(
         what = f"{'the previous version of ' * done.previous}{done.result.name} (intake {done.result.id})"
         lines += [f"It would withdraw {what}."] if dry_run else wording.withdrawal(done, lingering)
     if not outcome.withdrawn and any(line.startswith(("revoked ", "denied ")) for line in outcome.changes):
-        lines.append(f"No installed model {'would be' if dry_run else 'is'} affected.")
+        lines.append(f"No model {'would be' if dry_run else 'was'} withdrawn.")
     for line in (*lines, *notes, *["That was a dry run. Nothing was changed."] * dry_run):
         say(line)
     print_lingering(lingering)
