@@ -70,16 +70,6 @@ def signed_in_format_1(db: Database, key: str) -> frozenset[str]:
     return frozenset(db.column(query, key))
 
 
-def voucher_names(db: Database) -> dict[str, list[str]]:
-    """Each key or PRIMARY/SUBKEY that ever vouched here, with the signers that records name for it."""
-    names: dict[str, list[str]] = {mark: [] for mark in db.column("SELECT DISTINCT key FROM vouchers")}
-    query = "SELECT DISTINCT json_extract(result, '$.key'), json_extract(result, '$.signer') FROM intakes"
-    for mark, signer in db.run(query):
-        if signer and mark in names:
-            names[mark].append(signer)
-    return names
-
-
 def add_vouchers(db: Database, digest: str, keys: Iterable[str]) -> None:
     for key in keys:
         db.run("INSERT OR IGNORE INTO vouchers VALUES (?, ?)", digest, key)

@@ -38,6 +38,18 @@ def keys_of(db: Database, result: Result) -> dict[str, str]:
     return keys
 
 
+def voucher_names(db: Database) -> dict[str, list[str]]:
+    """Each key or PRIMARY/SUBKEY that ever vouched here, with every signer that the ledger names for it."""
+    query = "SELECT DISTINCT json_extract(result, '$.key'), json_extract(result, '$.signer') FROM intakes"
+    named = {
+        (primary_of(mark), signer) for mark, signer in (*_namings(db), *db.run(query)) if mark and signer
+    }
+    return {
+        mark: sorted(signer for primary, signer in named if primary == primary_of(mark))
+        for mark in db.column("SELECT DISTINCT key FROM vouchers")
+    }
+
+
 def _signed_by(db: Database, result: Result) -> list[str]:
     found = db.value(
         "SELECT json_extract(facts, '$.vouching.signatures') FROM intakes WHERE id = ?", result.id
@@ -47,5 +59,10 @@ def _signed_by(db: Database, result: Result) -> list[str]:
 
 def _names(db: Database) -> dict[str, str]:
     """The signer that each key first had, which outlasts a reset of the trust store."""
-    lines = [line for event in Chain(db).of_kind("trust") for line in event.detail.get("changes", ())]
-    return {found[3]: found[2] for found in map(KEY_LINE.fullmatch, reversed(lines)) if found}
+    return dict(reversed(_namings(db)))
+
+
+def _namings(db: Database) -> list[tuple[str, str]]:
+    """The key and the signer of each change of trust, oldest first."""
+    lines = (line for event in Chain(db).of_kind("trust") for line in event.detail.get("changes", ()))
+    return [(found[3], found[2]) for found in map(KEY_LINE.fullmatch, lines) if found]

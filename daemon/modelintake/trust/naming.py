@@ -10,16 +10,15 @@ from modelintake.core.evidence import KeyState, TrustedKey, primary_of, spelling
 from modelintake.trust import edits
 from modelintake.trust.store import TrustStore
 
+Vouchers = Mapping[str, Sequence[str]]  # the keys that vouched on this box, with their signers
+
 _SHORTEST = 8  # characters of a fingerprint, so that a mistyped signer is never taken for one
 
 
-def demoted(
-    store: TrustStore, which: str, state: KeyState, vouchers: Mapping[str, Sequence[str]]
-) -> TrustStore:
+def demoted(store: TrustStore, which: str, state: KeyState, vouchers: Vouchers) -> TrustStore:
     """Retire or revoke what an admin typed. Raises UsageError if nothing fits.
 
-    `vouchers` are the keys that vouched on this box, with their signers. One that was lost in a reset can
-    still be named by its signer, its file or its whole fingerprint.
+    A voucher that was lost in a reset can still be named by its signer, its file or its whole fingerprint.
     """
     lost = _lost_keys(store, which, vouchers)
     try:
@@ -33,18 +32,23 @@ def demoted(
     return store
 
 
-def _lost_keys(store: TrustStore, which: str, vouchers: Mapping[str, Sequence[str]]) -> list[str]:
+def lost_by(store: TrustStore, signer: str, vouchers: Vouchers) -> list[str]:
+    """The fingerprints of this signer's vouchers that were lost in a reset."""
+    own = (mark for mark, signers in vouchers.items() if signer.lower() in map(str.lower, signers))
+    return sorted({primary_of(mark) for mark in own if not store.trust.key(mark)})
+
+
+def _lost_keys(store: TrustStore, which: str, vouchers: Vouchers) -> list[str]:
     """The fingerprints that `which` stands for among the vouchers that the store does not have."""
-    typed, found = {which.replace(" ", "").lower()}, list[str]()
-    lost = {mark: signers for mark, signers in vouchers.items() if not store.trust.key(mark)}
+    typed, found = {which.replace(" ", "").lower()}, lost_by(store, which, vouchers)
+    lost = [mark for mark in vouchers if not store.trust.key(mark)]
     is_signer = any(signer.lower() in typed for signers in vouchers.values() for signer in signers)
     if lost and not is_signer and not edits.select(store, which) and os.path.isfile(which):
         from modelintake.signatures.bundle import fingerprints
 
         typed = {mark for key in _read(Path(which)) for mark in fingerprints(key)}
-    for mark, signers in lost.items():
-        primary = primary_of(mark)
-        if not typed.isdisjoint(map(str.lower, (primary, *signers))):
+    for mark in lost:
+        if (primary := primary_of(mark)).lower() in typed:
             found.append(primary)
         elif typed & spellings(mark):
             found.append(mark)

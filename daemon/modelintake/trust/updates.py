@@ -29,6 +29,7 @@ from modelintake.signatures.bundle import Bundle, signers_of
 from modelintake.source.tree import FolderTree
 from modelintake.trust import edits, keys
 from modelintake.trust.edits import Edit
+from modelintake.trust.naming import Vouchers, lost_by
 from modelintake.trust.store import TrustStore, UpdateMark
 
 FORMAT = 1
@@ -217,19 +218,19 @@ def carried_policy(store: TrustStore, claim: Claim | None, mark: UpdateMark) -> 
     )
 
 
-def apply_in_part(store: TrustStore, update: Update, signer: str) -> Edit:
+def apply_in_part(store: TrustStore, update: Update, signer: str, vouchers: Vouchers) -> Edit:
     """What an update takes away, and its signer's own new keys, so that a rotation locks nobody out.
 
     It does not count as applied, and can come again.
     """
-    after, notes = _take_away(store, update, store.keys)
+    after, notes = _take_away(store, update, store.keys, vouchers)
     for key in update.keys:
         if key.state == "active" and key.signer.lower() == signer.lower() and not edits.obstacle(after, key):
             after = edits.add_keys(after, [key])
     return Edit(after, tuple(notes))
 
 
-def apply_update(store: TrustStore, update: Update, mark: UpdateMark) -> Edit:
+def apply_update(store: TrustStore, update: Update, mark: UpdateMark, vouchers: Vouchers) -> Edit:
     """The store after an update. The caller has checked that the signer may make one.
 
     An update that comes after a later one only takes trust away. Raises Declined if that changes nothing.
@@ -242,7 +243,7 @@ def apply_update(store: TrustStore, update: Update, mark: UpdateMark) -> Edit:
     siblings = _serial_keys(store, mark.signer)
     last = max(store.updates.get(fingerprint, -1) for fingerprint in siblings)
     if update.serial > last:
-        after, notes = _take_away(store, update, store.keys)
+        after, notes = _take_away(store, update, store.keys, vouchers)
         for key in (key for key in update.keys if key.state == "active"):
             if problem := edits.obstacle(after, key):
                 notes.append(problem)  # and go on: the revocations beside it still matter
@@ -256,7 +257,8 @@ def apply_update(store: TrustStore, update: Update, mark: UpdateMark) -> Edit:
         c for c in store.log if c.update and c.update.key in siblings and c.update.serial >= update.serial
     )
     undated = update.serial <= _inherited_serial(store, mark.signer)
-    after, notes = _take_away(store, update, None if undated else store.keys[: next(later).keys_before])
+    meant = None if undated else store.keys[: next(later).keys_before]
+    after, notes = _take_away(store, update, meant, vouchers)
     order = f"This is update {update.serial}, and {mark.signer}'s update {last} is already applied."
     if update.pin or any(key.state == "active" for key in update.keys):
         notes.append("Its keys and pins are not added. Put those that you still want in a new update.")
@@ -268,11 +270,11 @@ def apply_update(store: TrustStore, update: Update, mark: UpdateMark) -> Edit:
 
 
 def _take_away(
-    store: TrustStore, update: Update, meant: tuple[TrustedKey, ...] | None
+    store: TrustStore, update: Update, meant: tuple[TrustedKey, ...] | None, vouchers: Vouchers
 ) -> tuple[TrustStore, list[str]]:
     """Apply the demotions and denials.
 
-    A signer's name stands for its keys among `meant`, if that is known.
+    A signer's name stands for its keys among `meant`, if that is known, and those lost in a reset.
     """
     notes = []
     # Naming a signer means its keys so far, so that one update can swap them for a new one.
@@ -282,17 +284,22 @@ def _take_away(
     for state, selectors in demotions.items():
         for which in selectors:
             found = edits.select(store, which)
-            by_name = any(key.signer.lower() == which.lower() for key in found)
+            lost = [mark for mark in lost_by(store, which, vouchers) if mark not in brought]
+            by_name = bool(lost) or any(key.signer.lower() == which.lower() for key in found)
+            chosen = [key for key in found if key.fingerprint in earlier or not by_name]
             if not found and edits.FINGERPRINT.fullmatch(which):
                 store = edits.bar(store, which, state)
             elif by_name and meant is None:
+                gone = f" It may also mean {', '.join(lost)}, lost in a reset." if lost else ""
                 notes.append(
                     f"It names {which} to be {state}, and this box cannot tell which keys that meant. Look "
                     f"at `modelintake trust list`, and run `modelintake trust {state[:-1]} FINGERPRINT` for "
-                    "each."
+                    f"each.{gone}"
                 )
-            elif chosen := [key for key in found if key.fingerprint in earlier or not by_name]:
+            elif chosen or lost:
                 store = edits.demote(store, chosen, state)
+                for mark in lost:
+                    store = edits.bar(store, mark, state)
             else:
                 notes.append(f"This box has no signer or key '{which}' to be {state}.")
     for key in update.keys:

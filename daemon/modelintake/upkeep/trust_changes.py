@@ -18,7 +18,7 @@ from modelintake.core.errors import Damaged, Declined, Failure, PolicyError, Ref
 from modelintake.core.evidence import KeyState
 from modelintake.core.results import KeyUse, Lingering, TrustOutcome, Withdrawal
 from modelintake.policy.schema import Policy
-from modelintake.store import lineage, trust_log
+from modelintake.store import signers, trust_log
 from modelintake.store.store import Store
 from modelintake.system.privilege import as_service_user
 from modelintake.system.root import Root
@@ -103,11 +103,7 @@ class TrustChanges:
         self, which: str, state: KeyState, reason: str | None, *, dry_run: bool = False
     ) -> TrustOutcome:
         """Retire or revoke the signer or key that an admin typed."""
-        vouchers: dict[str, list[str]] = {}
-        with suppress(UsageError, Failure, OSError):
-            vouchers = self._delegate(
-                lambda box: lineage.voucher_names(box.store.ledger.db), dict[str, list[str]]
-            )
+        vouchers = self._vouchers()
         return self.change(
             lambda store: Edit(naming.demoted(store, which, state, vouchers)), reason, dry_run=dry_run
         )
@@ -129,7 +125,7 @@ class TrustChanges:
                     )
 
         try:
-            updating = Updating(self._root, files, about)
+            updating = Updating(self._root, files, self._vouchers(), about)
             try:
                 outcome = self.change(updating.make, reason, dry_run=dry_run)
             except OSError as error:  # a full disk must not keep trust from being taken away
@@ -172,6 +168,13 @@ class TrustChanges:
             "`modelintake trust add NAME FILE`."
         )
         return self._enforce(EMPTY, store, tuple(notes), recorded.seq)
+
+    def _vouchers(self) -> naming.Vouchers:
+        with suppress(UsageError, Failure, OSError):
+            return self._delegate(
+                lambda box: signers.voucher_names(box.store.ledger.db), dict[str, list[str]]
+            )
+        return {}
 
     def _sound(self) -> tuple[TrustStore, _Recorded]:
         recorded = _Recorded()
