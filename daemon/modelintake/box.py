@@ -11,8 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
-from msgspec.structs import replace
-
 from modelintake.core import wording
 from modelintake.core.errors import Damaged, Failure, PolicyError, Stopping, UsageError
 from modelintake.core.results import Lingering, OnlyCopy, Progress, Result, Withdrawal, no_progress
@@ -233,16 +231,9 @@ class Box:
 
     def ask(self, name: str, prompt: str) -> tuple[str, str]:
         """The model's name and its answer, from the trial's sandbox."""
-        from modelintake.trial.run import ask
+        from modelintake.upkeep.tryout import answer
 
-        with self.store.workspace() as scratch:
-            policy, installed = self.policy(), self.store.ledger.installed()
-            model = next((model for model in installed if model.name.lower() == name.lower()), None)
-            if model is None:
-                raise UsageError(f"No model is in use as {name}. `modelintake list` shows the names.")
-            with self.intake.trial_lock(model):
-                self.listener.progress("Asking", model.name, 0, 0)
-                return model.name, ask(model, prompt, policy.trial, scratch, installed)
+        return answer(self.intake, name, prompt)
 
     # Changing
 
@@ -346,29 +337,16 @@ class Box:
 
         A damaged model leaves the runtimes.
         """
-        from modelintake.upkeep import health, overview, verify
+        from modelintake.upkeep import health, verify
 
         heads = [*heads, *verify.journal_heads(self.root, since)]
         try:
             store = self._caught_up()
         except Damaged as error:
             return verify.Verification(problems=(health.as_problem(error),))
-        store.recover()
-        problems = [*verify.ledger_problems(store.ledger, heads)]
-        report = verify.verify_files(store, self.listener.progress)
+        report = verify.examine(store, heads, self.listener.progress)
         self.register(uploads=not control.daemon_runs(self.root))
-        problems += [*report.problems, *health.problems(store.ledger)]
-        try:
-            with store.room_to_record():
-                store.record("verify", detail={"models": report.models, "problems": len(problems)})
-        except (OSError, Failure) as error:
-            problems.append(verify.unrecorded("this check", error))
-        last = store.ledger.chain.last()
-        step = "The daemon is handing it over." if control.daemon_runs(self.root) else "Run this again."
-        report = replace(report, unregistered=tuple(overview.unregistered(store.ledger, step)))
-        return replace(
-            report, events=last.seq, head=last.head, problems=tuple(problems), heads_compared=len(heads)
-        )
+        return verify.conclude(store, report)
 
     def export(self, folder: Path) -> tuple[list[str], str]:
         """Write a signed audit export. Gives its files' names and the key's fingerprint. Stays root."""

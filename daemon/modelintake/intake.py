@@ -30,6 +30,7 @@ from modelintake.store.blobs import link_tree
 from modelintake.store.commit import Action, commit, commit_failure
 from modelintake.store.ledger import Ledger
 from modelintake.store.store import Store
+from modelintake.store.views import view
 from modelintake.system.claims import Claims
 from modelintake.system.owners import owner_of
 
@@ -243,7 +244,7 @@ class Intake:
             if result.verdict is Verdict.ACCEPTED or decision.outgrown:
                 self.register(result.name)
         with suppress(OSError, Failure):
-            result = ledger.view(ledger.record(record.id) or record)
+            result = view(ledger, ledger.record(record.id) or record)
         self.announce(result)
         return result
 

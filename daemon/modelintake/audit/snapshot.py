@@ -15,6 +15,7 @@ from modelintake.core.text import now
 from modelintake.store import signers
 from modelintake.store.chain import Chain, Event, Link
 from modelintake.store.ledger import Ledger
+from modelintake.store.views import view
 
 
 class Events:
@@ -51,7 +52,7 @@ def take(ledger: Ledger) -> Snapshot:
             now(),
             last.head,
             Events(ledger.chain, last.seq),
-            [ledger.view(record) for record in ledger.current()],
+            [view(ledger, record) for record in ledger.current()],
             ledger.waiting_ids(),
             partial(signers.keys_of, ledger.db),
         )

@@ -18,6 +18,7 @@ from modelintake.service.logs import Log
 from modelintake.source.tree import Tree
 from modelintake.store.chain import Link
 from modelintake.store.ledger import Ledger
+from modelintake.store.views import view
 from modelintake.system import systemd
 from modelintake.system.control import Status, write_status
 from modelintake.system.root import Root
@@ -162,7 +163,7 @@ class Reporter:
             if record is None or record.result.verdict is Verdict.FAILED:
                 self.results.append(result)
             elif record.waiting or _is_installed(ledger, record.result):
-                self.results.append(ledger.view(record))
+                self.results.append(view(ledger, record))
         self.show()
 
     def show(self, activity: str | None = None) -> None:

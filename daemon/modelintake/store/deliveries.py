@@ -15,6 +15,7 @@ from modelintake.source.tree import Tree
 from modelintake.store import records
 from modelintake.store.ledger import Ledger
 from modelintake.store.store import Store
+from modelintake.store.views import view
 from modelintake.system.root import Root
 
 
@@ -89,7 +90,7 @@ def recall(ledger: Ledger, mark: str) -> tuple[Result, ...]:
     delivery = ledger.db.value("SELECT max(id) FROM deliveries WHERE mark = ?", mark)
     results = []
     for record in ledger.delivered(delivery) if delivery else ():
-        result = ledger.view(record)
+        result = view(ledger, record)
         if not (result.path if result.verdict is Verdict.ACCEPTED else record.waiting):
             return ()
         results.append(result)

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from modelintake.core import revisions
 from modelintake.core.errors import Damaged, Failure, UsageError
 from modelintake.core.evidence import Level
-from modelintake.core.findings import Verdict, finding, tidy
+from modelintake.core.findings import Verdict
 from modelintake.core.model import Staged
-from modelintake.core.results import Lingering, Model, Registered, Registration, Result
+from modelintake.core.results import Lingering, Model, Registration, Result
 from modelintake.policy.facts import Facts, History, Release
-from modelintake.store import aliases, lapsed, lineage, published, records, schema, signers
+from modelintake.store import aliases, lineage, published, records, schema
 from modelintake.store.chain import Chain
 from modelintake.store.database import Database
 from modelintake.system.root import Root
@@ -218,53 +218,6 @@ class Ledger:
             for number, delivery, result, waiting in rows:
                 yield Record(number, delivery, records.load(result, Result), bool(waiting))
             after = rows[-1][0]
-
-    def view(self, record: Record) -> Result:
-        """The result as things stand now: where the model is, and which runtimes have it."""
-        result = lapsed.without_rollback(signers.with_key(self.db, record.result), self._goes_back)
-        if result.verdict is not Verdict.ACCEPTED or result.digest is None:
-            return lapsed.not_installed(result)
-        model = self.model_under(result.name)
-        if model is None or model.digest != result.digest:
-            gone = finding("uninstalled", f"it is no longer installed as {result.name}")
-            files = tuple(replace(file, installed=False) for file in result.files)
-            return replace(result, findings=(gone, *result.findings), files=files, aliases=(), revisions=())
-        result = self._with_aliases(result)
-        if self.is_damaged(model.tree):
-            return replace(
-                result, findings=(finding("damaged", "its stored copy is damaged"), *result.findings)
-            )
-        if set(model.files) != {file for file in result.files if file.installed}:
-            others = (
-                replace(f, installed=False)
-                for f in result.files
-                if replace(f, installed=True) not in model.files
-            )
-            result = replace(result, files=(*model.files, *others), licenses=model.inspection.licenses)
-        every = (result.name, *(alias.name for alias in result.aliases))
-        ours = [r for name in every for r in self.registrations(name) if r.digest == result.digest]
-        return replace(
-            result,
-            path=model.path,
-            registered=tuple(Registered(r.runtime, r.alias) for r in ours if r.state == "registered"),
-            runtimes=tuple(r.standing for r in ours),
-            findings=tidy([*result.findings, *(item for r in ours for item in r.findings)]),
-        )
-
-    def _goes_back(self, result: Result) -> bool:
-        model, binding = self.model_under(result.name), self.binding(result.name)
-        return bool(model and model.digest == result.digest and binding and binding.previous)
-
-    def _with_aliases(self, result: Result) -> Result:
-        """With the names that it has now, and without the notes that those have made untrue."""
-        now = tuple(alias for _, alias in aliases.serving(self.db, result.name))
-        findings = tuple(
-            item
-            for item in result.findings
-            if not (item.code == "no-alias" and any("/" in alias.name for alias in now))
-            and not (item.code == "alias" and item.file and all(alias.file != item.file for alias in now))
-        )
-        return replace(result, aliases=now, findings=findings, revisions=self.revisions_of(result.name))
 
     def revisions_of(self, name: str) -> tuple[str, ...]:
         query = f"SELECT {_REVISIONS} FROM names JOIN intakes ON id = current WHERE name = ?"

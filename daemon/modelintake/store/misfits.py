@@ -12,6 +12,7 @@ from modelintake.policy.facts import History
 from modelintake.policy.schema import Policy
 from modelintake.store import signers, trust_log
 from modelintake.store.ledger import Ledger, Record
+from modelintake.store.views import view
 
 
 def known_trust(ledger: Ledger) -> Trust:
@@ -42,12 +43,12 @@ def notes(ledger: Ledger, names: Iterable[str], policy: Policy, trust: Trust) ->
 
 
 def advised(ledger: Ledger, record: Record, policy: Policy | None, trust: Trust) -> Result:
-    """`Ledger.view`, in which a held model's next steps follow this policy."""
+    """`view`, in which a held model's next steps follow this policy."""
     if policy and record.waiting and record.result.verdict is Verdict.HELD:
         facts = ledger.facts(record.id)
         history = ledger.history(facts) if trust.denied or trust.has_revocations else History()
         return today.held(facts, signers.with_key(ledger.db, record.result), policy, trust, history)
-    return ledger.view(record)
+    return view(ledger, record)
 
 
 def half_approved(ledger: Ledger) -> list[Record]:

@@ -7,6 +7,7 @@ from modelintake.core import text
 from modelintake.core.errors import Failure, Stopping
 from modelintake.core.findings import Verdict
 from modelintake.store.ledger import Ledger
+from modelintake.store.views import view
 
 _DONE = {"remove": "{name} was uninstalled.", "purge": "Intake {intake} was purged."}
 _FINISH = "A runtime may be behind. A running daemon catches up, and so does `modelintake verify`."
@@ -17,7 +18,7 @@ def account(stop: Stopping, ledger: Ledger, recorded: Iterable[int]) -> None:
     with suppress(OSError, Failure):
         events = [ledger.chain.event(seq) for seq in recorded]
         decided = dict.fromkeys(event.intake or 0 for event in events if event.result)
-        stop.results += (ledger.view(record) for record in map(ledger.record, decided) if record)
+        stop.results += (view(ledger, record) for record in map(ledger.record, decided) if record)
         deletions = [event for event in events if event.kind in _DONE]
         if decided:
             stop.add_note(f"It had recorded {text.plural(len(decided), 'verdict')}, and no more.")

@@ -12,6 +12,7 @@ from modelintake.store import aliases, misfits, searches
 from modelintake.store.chain import Event
 from modelintake.store.ledger import Ledger, Record
 from modelintake.store.store import Store
+from modelintake.store.views import view
 from modelintake.system.files import decode
 from modelintake.upkeep import policies
 
@@ -41,7 +42,7 @@ def results(store: Store, *, everything: bool, verdict: Verdict | None, advised:
     """
     ledger = store.ledger
     if not everything and verdict in (None, Verdict.ACCEPTED):
-        return [ledger.view(record) for record in ledger.current()]
+        return [view(ledger, record) for record in ledger.current()]
     records = (
         record
         for record in ledger.records()
@@ -49,7 +50,7 @@ def results(store: Store, *, everything: bool, verdict: Verdict | None, advised:
         and (everything or record.waiting or verdict is Verdict.FAILED)
     )
     if not advised:
-        return [ledger.view(record) for record in records]
+        return [view(ledger, record) for record in records]
     policy, trust = policies.for_advice(store.root), misfits.known_trust(ledger)
     return [misfits.advised(ledger, record, policy, trust) for record in records]
 

@@ -8,6 +8,7 @@ from modelintake.runtimes.rows import whereabouts
 from modelintake.store import aliases, ownership
 from modelintake.store.blobs import QUARANTINE
 from modelintake.store.store import Store
+from modelintake.store.views import view
 
 
 def remove(store: Store, name: str, reason: str | None) -> Withdrawal:
@@ -38,7 +39,7 @@ def remove(store: Store, name: str, reason: str | None) -> Withdrawal:
                 store.note("remove", intake=record.id, reason=reason, detail=detail)
     others = tuple(m.name for m in ledger.installed() if m.digest == record.result.digest and not m.alias)
     return Withdrawal(
-        ledger.view(record), bool(binding and not binding.current), *whereabouts(rows), others, lost
+        view(ledger, record), bool(binding and not binding.current), *whereabouts(rows), others, lost
     )
 
 
@@ -65,4 +66,4 @@ def purge(
                 ownership.close(store, record, f"purged by {store.actor}")
                 store.note("purge", intake=record.id, reason=reason, detail={"name": record.result.name})
             lost = ownership.only_copies(store)
-        return [ledger.view(ledger.record(record.id) or record) for record in records], lost
+        return [view(ledger, ledger.record(record.id) or record) for record in records], lost

@@ -20,6 +20,7 @@ from modelintake.core.results import KeyUse, Lingering, TrustOutcome, Withdrawal
 from modelintake.policy.schema import Policy
 from modelintake.store import signers, trust_log
 from modelintake.store.store import Store
+from modelintake.store.views import view
 from modelintake.system.privilege import as_service_user
 from modelintake.system.root import Root
 from modelintake.trust import edits, naming
@@ -206,7 +207,7 @@ class TrustChanges:
         def affected(box: Service) -> TrustOutcome:
             ledger, denied = box.store.ledger, sorted(set(edit.store.denied) - set(before.denied))
             cases = list(enforce.revoked(ledger, edit.store.trust, denied))
-            withdrawn = tuple(Withdrawal(ledger.view(case.record), case.previous) for case in cases)
+            withdrawn = tuple(Withdrawal(view(ledger, case.record), case.previous) for case in cases)
             return TrustOutcome((), withdrawn, notes=reach.shortfalls(ledger, before, edit.store, cases))
 
         planned = self._delegate(affected, TrustOutcome)

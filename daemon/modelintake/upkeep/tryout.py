@@ -1,4 +1,4 @@
-"""`try`: run a held or an installed model in the sandbox, because an admin asks for that very model."""
+"""`try` and `ask`: run a model in the sandbox, because an admin asks for that very model."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,9 +24,21 @@ from modelintake.store import ownership
 from modelintake.store.blobs import link_tree
 from modelintake.store.commit import Action
 from modelintake.store.ledger import Record
-from modelintake.trial.run import QUESTION, try_model
+from modelintake.trial.run import QUESTION, ask, try_model
 from modelintake.upkeep.lookup import find, predecessor
 from modelintake.upkeep.review import restage
+
+
+def answer(intake: Intake, name: str, prompt: str) -> tuple[str, str]:
+    """An installed model's name, and its answer. Nothing is recorded."""
+    with intake.store.workspace() as scratch:
+        policy, installed = intake.policy(), intake.store.ledger.installed()
+        model = next((model for model in installed if model.name.lower() == name.lower()), None)
+        if model is None:
+            raise UsageError(f"No model is in use as {name}. `modelintake list` shows the names.")
+        with intake.trial_lock(model):
+            intake.progress("Asking", model.name, 0, 0)
+            return model.name, ask(model, prompt, policy.trial, scratch, installed)
 
 
 def try_out(intake: Intake, which: str, questions: Sequence[str]) -> Tryout:

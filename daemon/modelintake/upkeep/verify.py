@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from modelintake.core import limits, text
 from modelintake.core.errors import Failure, UsageError
@@ -17,9 +18,11 @@ from modelintake.store.blobs import BLOBS, MODELS
 from modelintake.store.chain import first_break
 from modelintake.store.ledger import Ledger
 from modelintake.store.store import Store
+from modelintake.system import control
 from modelintake.system.files import sha256_of
 from modelintake.system.privilege import account_to_become
 from modelintake.system.root import Root
+from modelintake.upkeep import health, overview
 
 _DELIVER_AGAIN = "Check the disk, then deliver the model again: that repairs it."
 _RESTORE = "Compare with the heads in the journal, find out who changed the ledger, and restore a backup."
@@ -59,7 +62,29 @@ class _Hasher:
         self._progress("Verifying", "the store", self.done, max(self._total, self.done))
 
 
-def verify_files(store: Store, progress: Progress) -> Verification:
+def examine(store: Store, heads: list[str], progress: Progress) -> Verification:
+    """Check the ledger and the files. The runtimes are then to be told, before `conclude`."""
+    store.recover()
+    problems = [*ledger_problems(store.ledger, heads)]
+    report = _verify_files(store, progress)
+    return replace(report, problems=(*problems, *report.problems), heads_compared=len(heads))
+
+
+def conclude(store: Store, report: Verification) -> Verification:
+    """Add what is amiss with the trust store and the runtimes, and record the check."""
+    problems = [*report.problems, *health.problems(store.ledger)]
+    try:
+        with store.room_to_record():
+            store.record("verify", detail={"models": report.models, "problems": len(problems)})
+    except (OSError, Failure) as error:
+        problems.append(_unrecorded("this check", error))
+    last = store.ledger.chain.last()
+    step = "The daemon is handing it over." if control.daemon_runs(store.root) else "Run this again."
+    lacking = tuple(overview.unregistered(store.ledger, step))
+    return replace(report, events=last.seq, head=last.head, problems=tuple(problems), unregistered=lacking)
+
+
+def _verify_files(store: Store, progress: Progress) -> Verification:
     """Hash all that is kept, and mark each model damaged or sound. The ledger's own fields are left empty."""
     ledger = store.ledger
     kept, trees = ledger.kept_files(), ledger.trees()
@@ -102,11 +127,13 @@ def _check_model(store: Store, tree: str, hasher: _Hasher) -> list[Problem]:
                     detail = {"name": model.name, "digest": model.digest, "faults": text.some(faults)}
                     store.note("damaged" if faults else "sound", detail=detail)
             except (OSError, Failure) as error:
-                problems.append(unrecorded(f"that {model.name} is {'damaged' if faults else 'sound'}", error))
+                problems.append(
+                    _unrecorded(f"that {model.name} is {'damaged' if faults else 'sound'}", error)
+                )
     return problems
 
 
-def unrecorded(what: str, error: Exception) -> Problem:
+def _unrecorded(what: str, error: Exception) -> Problem:
     cause = error.strerror if isinstance(error, OSError) else error
     fix = "Check the disk and free some room on it, then run `modelintake verify` again."
     return Problem("the ledger", text.printable(f"it could not record {what}: {cause}"), fix)
