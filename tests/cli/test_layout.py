@@ -37,6 +37,12 @@ def test_a_table_loses_no_cell(rows, width):
         assert_fitted(layout.row(cells, widths, 2, width), cells, width)
 
 
+@given(st.lists(st.lists(WORD | COMMAND, min_size=3, max_size=3), min_size=1, max_size=5))
+def test_a_pipe_gets_the_table_of_a_terminal_that_is_wide_enough(rows):
+    widths = layout.natural(rows)
+    assert [[line] for line in layout.padded(rows, "  ")] == [layout.row(r, widths, 2, 1000) for r in rows]
+
+
 @given(PIECES, WIDTH)
 def test_a_models_own_text_never_passes_the_edge(pieces, width):
     lines = list(layout.fold(" ".join(pieces), width))

@@ -27,6 +27,7 @@ _COLUMNS = (
     *("digest", "source", "stick", "findings", "detail", "policy", "version", "hash"),
     *("key", "repo", "commit", "owner", "aliases"),
 )
+_OF_THE_EVENT = [column for column in _COLUMNS if column in Event.__struct_fields__]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\N{FULLWIDTH EQUALS SIGN}")
 
 
@@ -49,19 +50,19 @@ def from_json_lines(lines: Iterable[bytes]) -> Iterator[Link]:
 def as_csv(links: Iterable[Link]) -> Iterator[bytes]:
     table = io.StringIO()
     # Quoted throughout, because some spreadsheets split a bare cell at a semicolon.
-    writer = csv.DictWriter(table, _COLUMNS, quoting=csv.QUOTE_ALL)
-    writer.writeheader()
+    writer = csv.writer(table, quoting=csv.QUOTE_ALL)
+    writer.writerow(_COLUMNS)
     yield table.getvalue().encode("utf-8-sig")  # without the mark, Excel reads it as a local code page
     for link in links:
-        row = {**_row(link.event), "hash": link.hash}
+        row = _row(link.event) | {"hash": link.hash}
         table.seek(0)
         table.truncate()
-        writer.writerow({column: cell(value) for column, value in row.items()})
+        writer.writerow(["" if value is None else cell(value) for value in map(row.get, _COLUMNS)])
         yield table.getvalue().encode()
 
 
 def _row(event: Event) -> dict[str, object]:
-    row = {field: getattr(event, field) for field in _COLUMNS if field in event.__struct_fields__}
+    row = {field: getattr(event, field) for field in _OF_THE_EVENT}
     row |= {field: event.detail.get(field) for field in ("name", "digest")}
     row["detail"] = msgspec.json.encode(event.detail).decode() if event.detail else None
     row["aliases"] = event.detail.get("alias")

@@ -1,6 +1,6 @@
 """One page for a manager to read and print. It holds no script and fetches nothing."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 
 from modelintake import __version__
@@ -42,14 +42,14 @@ _NAMINGS = {
 class _Rows:
     """A table that has one row for each of these events, made only as it is written."""
 
-    def __init__(self, events: Events, numbers: Collection[int], row: Callable[[Event], object]) -> None:
+    def __init__(self, events: Events, numbers: Sequence[int], row: Callable[[Event], object]) -> None:
         self._events, self._numbers, self._row = events, numbers, row
 
     def __len__(self) -> int:
         return len(self._numbers)
 
     def __iter__(self) -> Iterator[object]:
-        return (self._row(self._events.at(seq)) for seq in self._numbers)
+        return map(self._row, self._events.at(self._numbers))
 
 
 def _is_removal(event: Event) -> bool:

@@ -4,7 +4,7 @@ Events never change, so they are read when they are needed, and the ledger stays
 """
 
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
@@ -27,8 +27,8 @@ class Events:
     def links(self) -> Iterator[Link]:
         return takewhile(lambda link: link.seq <= self._last, self._chain.links())
 
-    def at(self, seq: int) -> Event:
-        return self._chain.event(seq)
+    def at(self, numbers: Sequence[int]) -> Iterator[Event]:
+        return self._chain.events(numbers)
 
     def __iter__(self) -> Iterator[Event]:
         return (link.event for link in self.links())

@@ -78,6 +78,16 @@ def narrowed(rows: Sequence[Sequence[str]], width: int) -> list[int]:
     return widths
 
 
+def padded(rows: Sequence[Sequence[str]], indent: str) -> list[str]:
+    """One line for each row, however wide."""
+    filled = []
+    for column in zip(*rows, strict=True):
+        sizes = {cell: columns(cell) for cell in set(column)}
+        room = max(sizes.values()) + _GAP
+        filled.append([cell + " " * (room - sizes[cell]) for cell in column])
+    return [(indent + "".join(cells)).rstrip() for cells in zip(*filled, strict=True)]
+
+
 def row(
     cells: Sequence[str], widths: Sequence[int], indent: int, width: int, whole: Iterable[str] = ()
 ) -> list[str]:

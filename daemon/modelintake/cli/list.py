@@ -81,7 +81,8 @@ def command(
         if signer is not None:
             meant = _meant(root, signer)
             results = [result for result in results if _is_under(meant, box.keys_of(result))]
-    results = [one for one in results if _matches(pattern, one.name, *(a.name for a in one.aliases))]
+    if pattern:
+        results = [one for one in results if _matches(pattern, one.name, *(a.name for a in one.aliases))]
     if as_json:
         emit(results=results)
     elif not results and (verdict or pattern is not None):

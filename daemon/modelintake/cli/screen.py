@@ -94,22 +94,24 @@ def print_table(
 ) -> None:
     """The `optional` columns are left out, in that order, for as long as a terminal is too narrow.
 
-    `below` has, for each row, the lines that go under it.
+    `below` has, for each row, the lines that go under it on a terminal.
     """
     room = width()
     cells = [[text.printable("-" if cell in (None, "") else str(cell)) for cell in row] for row in rows]
     lines = [list(header), *cells] if header else cells
-    if room:
-        lines = [[_as_typed(cell) for cell in line] for line in lines]
-        for name in optional:
-            if layout.span(layout.natural(lines)) > room - len(indent):
-                place = lines[0].index(name)
-                lines = [line[:place] + line[place + 1 :] for line in lines]
     if not lines:
         return
-    widths = layout.narrowed(lines, room - len(indent)) if room else layout.natural(lines)
+    if not room:
+        click.echo("\n".join(layout.padded(lines, indent)))
+        return
+    lines = [[_as_typed(cell) for cell in line] for line in lines]
+    for name in optional:
+        if layout.span(layout.natural(lines)) > room - len(indent):
+            place = lines[0].index(name)
+            lines = [line[:place] + line[place + 1 :] for line in lines]
+    widths = layout.narrowed(lines, room - len(indent))
     for number, line in enumerate(lines):
-        fitted = "\n".join(layout.row(line, widths, len(indent), room or sys.maxsize, _paths))
+        fitted = "\n".join(layout.row(line, widths, len(indent), room, _paths))
         click.echo(_styled(fitted, bold=True) if header and number == 0 else fitted)
         for more in below[number - bool(header)] if below and number >= bool(header) else ():
             say(f"{indent}  {more}")

@@ -1,7 +1,7 @@
 """The ledger's events. Each one's hash covers the one before, so the last hash stands for them all."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -87,6 +87,13 @@ class Chain:
 
     def event(self, seq: int) -> Event:
         return Link(*self._db.run("SELECT seq, body, hash FROM events WHERE seq = ?", seq)[0]).event
+
+    def events(self, numbers: Sequence[int]) -> Iterator[Event]:
+        """In the order given, and a page at a time."""
+        query = "SELECT seq, body, hash FROM json_each(?) JOIN events ON seq = value ORDER BY key"
+        for start in range(0, len(numbers), _PAGE):
+            page = msgspec.json.encode(numbers[start : start + _PAGE]).decode()
+            yield from (Link(*row).event for row in self._db.run(query, page))
 
     def about(self, intake: int) -> list[Event]:
         rows = self._db.run("SELECT seq, body, hash FROM events WHERE intake = ? ORDER BY seq", intake)

@@ -61,11 +61,9 @@ def _with_aliases(ledger: Ledger, result: Result) -> Result:
 
 def _not_installed(result: Result) -> Result:
     """It answers to no other name. Once it is closed, no next step needs the copy that it had."""
-    is_closed = any(item.code == "closed" for item in result.findings)
-    findings = tuple(
-        replace(item, fix=_AGAIN) if is_closed and _ON_THE_KEPT_COPY.search(item.fix) else item
-        for item in result.findings
-    )
+    findings = result.findings
+    if any(item.code == "closed" for item in findings):
+        findings = tuple(replace(f, fix=_AGAIN) if _ON_THE_KEPT_COPY.search(f.fix) else f for f in findings)
     return replace(result, findings=findings, aliases=(), revisions=())
 
 
