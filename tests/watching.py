@@ -74,6 +74,12 @@ def update(signer, serial, *changes):
     return out
 
 
+def reset(box):
+    """Lose the trust store, and start afresh."""
+    (box.root / "trust/trust.json").unlink()
+    box.run("trust", "reset", "--reason", "no backup", expect=0)
+
+
 def ledger(box):
     """The events, as an auditor gets them."""
     out = Path(tempfile.mkdtemp(dir=box.root.parent)) / "audit"

@@ -54,10 +54,10 @@ def an_unsigned_file_gives_a_package_a_variant(signed_name, facts, signature):
 
 
 @instead_of(updates, "apply_update")
-def a_late_update_is_a_replay(apply_update, store, update, mark, vouchers):
+def a_late_update_is_a_replay(apply_update, store, update, mark):
     if update.serial <= store.updates.get(mark.key, -1):
         raise Declined("It is a replay.")
-    return apply_update(store, update, mark, vouchers)
+    return apply_update(store, update, mark)
 
 
 @instead_of(lineage, "relatives")

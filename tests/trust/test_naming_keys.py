@@ -4,9 +4,9 @@ import pytest
 
 from fixtures import tiny
 from tests.provenance import signers
-from tests.support import Box, Signer, codes
+from tests.support import Box, codes
 from tests.trust.key_files import allowed_signers, ssh_key, ssh_signed
-from tests.watching import update
+from tests.watching import reset, update
 
 pytestmark = pytest.mark.slow
 
@@ -26,11 +26,6 @@ def certified(tmp_path):
     root, sign = signers.oms_certificate(tmp_path)
     sign(folder := tiny.gguf(tmp_path / "model/a.gguf").parent)
     return root, folder
-
-
-def reset(box):
-    (box.root / "trust/trust.json").unlink()
-    box.run("trust", "reset", "--reason", "no backup", expect=0)
 
 
 def concerns(tmp_path, **boxes):
@@ -72,6 +67,17 @@ def test_a_certificate_is_narrowed_by_retiring_it_and_not_by_revoking_it(box, ce
     box.run("trust", "revoke", root, expect=0)
     assert box.results("list") == []
     assert "is revoked" in box.run("trust", "add", "acme", root, "--subject", "CN=Other", expect=2).stderr
+
+
+def test_a_lost_certificate_is_narrowed_and_revoked_by_its_signers_name(box, certified):
+    root, folder = certified
+    box.run("trust", "add", "shared", root, expect=0)
+    reset(box)
+    box.run("trust", "add", "acme", root, *SUBJECT, expect=0)
+    box.run("trust", "retire", "shared", expect=0)
+    assert box.one("import", folder, expect=0)["evidence"] == "signed"
+    box.run("trust", "revoke", "shared", expect=0)
+    assert box.results("list") == []
 
 
 @pytest.mark.parametrize("way", ["typed", "update"])
@@ -157,50 +163,3 @@ def test_a_model_is_listed_under_each_key_that_signed_it(request, release, tmp_p
     box.run("audit", "export", tmp_path / "audit", expect=0)
     page = (tmp_path / "audit/report.html").read_text()
     assert page.count(f"lab <code>{marks['lab']}") == 2 and "None (signed)" not in page
-
-
-@pytest.mark.parametrize("way", ["typed", "update"])
-@pytest.mark.parametrize("release", ["box", "old_box"])
-def test_a_signers_name_reaches_each_key_that_was_lost_in_a_reset(request, release, tmp_path, way):
-    box = request.getfixturevalue(release)
-    made = {"lab": signers.ssh(tmp_path), "acme": signers.minisign(tmp_path)}
-    for name, (public, _) in made.items():
-        box.run("trust", "add", name, public, expect=0)
-    for seed, model in enumerate(("one", "both")):
-        made["lab"][1](folder := tiny.gguf(tmp_path / model / f"{model}.gguf", seed=seed).parent)
-        if model == "both":
-            signers.run("minisign", "-S", "-s", tmp_path / "minisign.key", "-m", folder / "SHA256SUMS")
-        box.run("import", folder, expect=0)
-    box = box.upgraded() if release == "old_box" else box
-    box.run("verify", expect=0)
-    reset(box)
-    box.policy(signers={"office": {"trust_updates": True}})
-    office = Signer(box, "office").trusted()
-    for serial, (name, left) in enumerate((("LAB", ["both"]), ("acme", [])), 1):
-        words = ("revoke", name) if way == "typed" else ("apply", update(office, serial, "--revoke", name))
-        box.run("trust", *words, expect=0)
-        assert [one["name"] for one in box.results("list")] == left
-
-
-def test_an_update_spares_a_lost_key_that_it_brings(box, signer, apply, tmp_path):
-    lab = Signer(box, "lab").trusted()
-    box.run("import", lab.pack(tiny.gguf(tmp_path / "a.gguf"), tmp_path / "a"), expect=0)
-    reset(box)
-    signer.trusted()
-    apply("--revoke", "lab", "--add", "lab", lab.public)
-    assert [one["signer"] for one in box.results("list")] == ["lab"]
-
-
-def test_an_update_from_before_a_reset_only_names_the_lost_keys(box, signer, apply, tmp_path):
-    """Played again, it must not revoke the key that came after it."""
-    Signer(box, "lab").trusted()
-    box.run("trust", "apply", old := update(signer, 1, "--revoke", "lab"), expect=0)
-    successor = Signer(box, "successor")
-    box.run("trust", "add", "lab", successor.public, expect=0)
-    key = box.one("import", successor.pack(tiny.gguf(tmp_path / "a.gguf"), tmp_path / "a"), expect=0)["key"]
-    reset(box)
-    signer.trusted()
-    assert f"It may also mean {key}, lost in a reset." in box.json("trust", "apply", old, expect=1)["error"]
-    assert len(box.results("list")) == 1
-    box.run("trust", "revoke", key, expect=0)
-    assert box.results("list") == []

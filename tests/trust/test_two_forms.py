@@ -54,7 +54,7 @@ def test_no_update_is_played_again_after_a_reset(first, second):
     reset = edits.logged(store.EMPTY, edits.Edit(reset), "root", None, replaces="")
     mark = store.UpdateMark("it-team", second().fingerprint, 4, "00" * 32)
     update = updates.Update(serial=4, pin=("ab" * 32,), deny=("cd" * 32,))
-    after = updates.apply_update(edits.add_keys(reset, [second()]), update, mark, {}).store
+    after = updates.apply_update(edits.add_keys(reset, [second()]), update, mark).store
     assert (after.pins, after.denied) == ((), ("cd" * 32,))
 
 

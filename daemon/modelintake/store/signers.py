@@ -38,16 +38,15 @@ def keys_of(db: Database, result: Result) -> dict[str, str]:
     return keys
 
 
-def voucher_names(db: Database) -> dict[str, list[str]]:
-    """Each key or PRIMARY/SUBKEY that ever vouched here, with every signer that the ledger names for it."""
+def known_keys(db: Database) -> dict[str, list[str]]:
+    """Each key that the box ever had, and each PRIMARY/SUBKEY that vouched, with every signer it was of."""
     query = "SELECT DISTINCT json_extract(result, '$.key'), json_extract(result, '$.signer') FROM intakes"
-    named = {
-        (primary_of(mark), signer) for mark, signer in (*_namings(db), *db.run(query)) if mark and signer
-    }
-    return {
-        mark: sorted(signer for primary, signer in named if primary == primary_of(mark))
-        for mark in db.column("SELECT DISTINCT key FROM vouchers")
-    }
+    named: dict[str, set[str]] = {}
+    for mark, signer in (*_namings(db), *db.run(query)):
+        if mark and signer:
+            named.setdefault(primary_of(mark), set()).add(signer)
+    marks = {*named, *db.column("SELECT DISTINCT key FROM vouchers")}
+    return {mark: sorted(named.get(primary_of(mark), ())) for mark in sorted(marks)}
 
 
 def _signed_by(db: Database, result: Result) -> list[str]:

@@ -6,7 +6,7 @@ A key only ever moves from active to retired to revoked, and no key and no denia
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from modelintake.core import text
 from modelintake.core.errors import UsageError
-from modelintake.core.evidence import KeyState, TrustedKey
+from modelintake.core.evidence import KeyState, TrustedKey, primary_of
 from modelintake.signatures.packets import OpenPgpKey, unarmour
 from modelintake.trust.store import Change, TrustStore, UpdateMark
 
@@ -178,6 +178,22 @@ def select(store: TrustStore, which: str) -> list[TrustedKey]:
     )
 
 
+def once_of(former: Mapping[str, Sequence[str]], signer: str) -> list[str]:
+    """The fingerprints among `former` that were this signer's, whatever name they have now."""
+    own = (mark for mark, signers in former.items() if _typed(signer) in map(str.lower, signers))
+    return sorted(set(map(primary_of, own)))
+
+
+def demote_each(store: TrustStore, fingerprints: Iterable[str], state: KeyState) -> TrustStore:
+    """Retire or revoke these keys, whether the store has them or not."""
+    for mark in fingerprints:
+        keys = select(store, mark)
+        if not any(_typed(mark) in _fingerprints(key) for key in keys):  # at most the subjects under it
+            store, keys = bar(store, mark, state), keys if state == "revoked" else []
+        store = demote(store, keys, state)
+    return store
+
+
 def demote_named(store: TrustStore, which: str, state: KeyState) -> TrustStore:
     """Demote the signer, key or subkey that an admin typed. Raises UsageError if nothing fits."""
     if keys := select(store, which):
@@ -236,8 +252,9 @@ def differences(before: TrustStore, after: TrustStore) -> list[str]:
             subject = f" ({key.subject})" if key.subject and key.kind != "ssh" else ""
             lines.append(text.printable(f"{verb} {key.signer}: {key.kind} {key.fingerprint}{subject}"))
         lines += [f"{state} {key.signer}: subkey {key.fingerprint}/{sub}" for sub, state in demoted.items()]
+    whose = {mark.lower(): f" (once of {text.some(names)})" for mark, names in after.former.items() if names}
     lines += [
-        f"{state} the key {mark}, which this box does not have"
+        f"{state} the key {mark}, which this box does not have{whose.get(mark, '')}"
         for mark, state in after.barred.items()
         if before.barred.get(mark) != state
     ]

@@ -1,7 +1,7 @@
 """The ways in which an admin may name a key that the box has. A trust update has only the exact ones."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from modelintake.core import text
@@ -10,40 +10,31 @@ from modelintake.core.evidence import KeyState, TrustedKey, primary_of, spelling
 from modelintake.trust import edits
 from modelintake.trust.store import TrustStore
 
-Vouchers = Mapping[str, Sequence[str]]  # the keys that vouched on this box, with their signers
-
 _SHORTEST = 8  # characters of a fingerprint, so that a mistyped signer is never taken for one
 
 
-def demoted(store: TrustStore, which: str, state: KeyState, vouchers: Vouchers) -> TrustStore:
+def demoted(store: TrustStore, which: str, state: KeyState, known: Mapping[str, Sequence[str]]) -> TrustStore:
     """Retire or revoke what an admin typed. Raises UsageError if nothing fits.
 
-    A voucher that was lost in a reset can still be named by its signer, its file or its whole fingerprint.
+    `known` are the keys in the ledger, with their signers. A signer's name stands for each key that the box
+    ever had under it. A key that was lost can also be named by its file or its whole fingerprint.
     """
-    lost = _lost_keys(store, which, vouchers)
+    known = {**store.former, **known}
+    earlier = edits.once_of(known, which) or _lost_keys(store, which, known)
     try:
         for name in spelled_out(store, which):
             store = edits.demote_named(store, name, state)
     except UsageError:
-        if not lost:
+        if not earlier:
             raise
-    for mark in lost:
-        store = edits.bar(store, mark, state)
-    return store
+    return edits.demote_each(store, earlier, state)
 
 
-def lost_by(store: TrustStore, signer: str, vouchers: Vouchers) -> list[str]:
-    """The fingerprints of this signer's vouchers that were lost in a reset."""
-    own = (mark for mark, signers in vouchers.items() if signer.lower() in map(str.lower, signers))
-    return sorted({primary_of(mark) for mark in own if not store.trust.key(mark)})
-
-
-def _lost_keys(store: TrustStore, which: str, vouchers: Vouchers) -> list[str]:
-    """The fingerprints that `which` stands for among the vouchers that the store does not have."""
-    typed, found = {which.replace(" ", "").lower()}, lost_by(store, which, vouchers)
-    lost = [mark for mark in vouchers if not store.trust.key(mark)]
-    is_signer = any(signer.lower() in typed for signers in vouchers.values() for signer in signers)
-    if lost and not is_signer and not edits.select(store, which) and os.path.isfile(which):
+def _lost_keys(store: TrustStore, which: str, known: Iterable[str]) -> list[str]:
+    """The fingerprints that a file or a fingerprint stands for, among those that the store does not have."""
+    typed, found = {which.replace(" ", "").lower()}, list[str]()
+    lost = [mark for mark in known if not store.trust.key(mark)]
+    if lost and not edits.select(store, which) and os.path.isfile(which):
         from modelintake.signatures.bundle import fingerprints
 
         typed = {mark for key in _read(Path(which)) for mark in fingerprints(key)}

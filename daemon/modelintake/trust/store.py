@@ -61,6 +61,7 @@ class TrustStore(Struct, frozen=True):
     updates: dict[str, int]  # by fingerprint: the highest serial of a trust update that the key signed
     barred: dict[str, KeyState] = {}  # fingerprints, in lower case, of demoted keys that the box never had
     other_forms: dict[str, str] = {}  # after a reset, the ledger may name a key by its other fingerprint
+    former: dict[str, list[str]] = {}  # the keys that the box had before a reset, with their signers
     log: tuple[Change, ...] = ()
 
     @property

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +30,6 @@ from modelintake.signatures.bundle import Bundle, signers_of
 from modelintake.source.tree import FolderTree
 from modelintake.trust import edits, keys
 from modelintake.trust.edits import Edit
-from modelintake.trust.naming import Vouchers, lost_by
 from modelintake.trust.store import TrustStore, UpdateMark
 
 FORMAT = 1
@@ -218,19 +218,19 @@ def carried_policy(store: TrustStore, claim: Claim | None, mark: UpdateMark) -> 
     )
 
 
-def apply_in_part(store: TrustStore, update: Update, signer: str, vouchers: Vouchers) -> Edit:
+def apply_in_part(store: TrustStore, update: Update, signer: str) -> Edit:
     """What an update takes away, and its signer's own new keys, so that a rotation locks nobody out.
 
     It does not count as applied, and can come again.
     """
-    after, notes = _take_away(store, update, store.keys, vouchers)
+    after, notes = _take_away(store, update, store.keys)
     for key in update.keys:
         if key.state == "active" and key.signer.lower() == signer.lower() and not edits.obstacle(after, key):
             after = edits.add_keys(after, [key])
     return Edit(after, tuple(notes))
 
 
-def apply_update(store: TrustStore, update: Update, mark: UpdateMark, vouchers: Vouchers) -> Edit:
+def apply_update(store: TrustStore, update: Update, mark: UpdateMark) -> Edit:
     """The store after an update. The caller has checked that the signer may make one.
 
     An update that comes after a later one only takes trust away. Raises Declined if that changes nothing.
@@ -243,7 +243,7 @@ def apply_update(store: TrustStore, update: Update, mark: UpdateMark, vouchers: 
     siblings = _serial_keys(store, mark.signer)
     last = max(store.updates.get(fingerprint, -1) for fingerprint in siblings)
     if update.serial > last:
-        after, notes = _take_away(store, update, store.keys, vouchers)
+        after, notes = _take_away(store, update, store.keys)
         for key in (key for key in update.keys if key.state == "active"):
             if problem := edits.obstacle(after, key):
                 notes.append(problem)  # and go on: the revocations beside it still matter
@@ -257,8 +257,7 @@ def apply_update(store: TrustStore, update: Update, mark: UpdateMark, vouchers: 
         c for c in store.log if c.update and c.update.key in siblings and c.update.serial >= update.serial
     )
     undated = update.serial <= _inherited_serial(store, mark.signer)
-    meant = None if undated else store.keys[: next(later).keys_before]
-    after, notes = _take_away(store, update, meant, vouchers)
+    after, notes = _take_away(store, update, None if undated else store.keys[: next(later).keys_before])
     order = f"This is update {update.serial}, and {mark.signer}'s update {last} is already applied."
     if update.pin or any(key.state == "active" for key in update.keys):
         notes.append("Its keys and pins are not added. Put those that you still want in a new update.")
@@ -270,11 +269,11 @@ def apply_update(store: TrustStore, update: Update, mark: UpdateMark, vouchers: 
 
 
 def _take_away(
-    store: TrustStore, update: Update, meant: tuple[TrustedKey, ...] | None, vouchers: Vouchers
+    store: TrustStore, update: Update, meant: tuple[TrustedKey, ...] | None
 ) -> tuple[TrustStore, list[str]]:
     """Apply the demotions and denials.
 
-    A signer's name stands for its keys among `meant`, if that is known, and those lost in a reset.
+    A signer's name stands for its keys among `meant`, if that is known, and those from before a reset.
     """
     notes = []
     # Naming a signer means its keys so far, so that one update can swap them for a new one.
@@ -284,22 +283,23 @@ def _take_away(
     for state, selectors in demotions.items():
         for which in selectors:
             found = edits.select(store, which)
-            lost = [mark for mark in lost_by(store, which, vouchers) if mark not in brought]
-            by_name = bool(lost) or any(key.signer.lower() == which.lower() for key in found)
-            chosen = [key for key in found if key.fingerprint in earlier or not by_name]
+            former = edits.once_of(store.former, which)
+            by_name = bool(former) or any(key.signer.lower() == which.lower() for key in found)
+            chosen = [key.fingerprint for key in found if key.fingerprint in earlier or not by_name]
+            chosen += [mark for mark in former if mark not in brought]
             if not found and edits.FINGERPRINT.fullmatch(which):
                 store = edits.bar(store, which, state)
             elif by_name and meant is None:
-                gone = f" It may also mean {', '.join(lost)}, lost in a reset." if lost else ""
+                had = f" Before the reset, {which} had {', '.join(former)}." if former else ""
                 notes.append(
                     f"It names {which} to be {state}, and this box cannot tell which keys that meant. Look "
                     f"at `modelintake trust list`, and run `modelintake trust {state[:-1]} FINGERPRINT` for "
-                    f"each.{gone}"
+                    f"each.{had}"
                 )
-            elif chosen or lost:
-                store = edits.demote(store, chosen, state)
-                for mark in lost:
-                    store = edits.bar(store, mark, state)
+            elif chosen:
+                store = edits.demote_each(store, chosen, state)
+            elif by_name:
+                notes.append(f"No key of {which} is {state} by it: each came with it, or after a later one.")
             else:
                 notes.append(f"This box has no signer or key '{which}' to be {state}.")
     for key in update.keys:
@@ -319,6 +319,7 @@ def _was_applied(store: TrustStore, sha256: str) -> bool:
 def _serial_keys(store: TrustStore, signer: str) -> set[str]:
     """A revoked key's serials are forgotten, or whoever stole it could block every later update."""
     marks = {key.fingerprint for key in store.keys if key.signer == signer and key.state != "revoked"}
+    marks.update(filterfalse(store.trust.is_revoked, edits.once_of(store.former, signer)))
     return marks | {other for other, mark in store.other_forms.items() if mark in marks}
 
 

@@ -104,9 +104,11 @@ class TrustChanges:
         self, which: str, state: KeyState, reason: str | None, *, dry_run: bool = False
     ) -> TrustOutcome:
         """Retire or revoke the signer or key that an admin typed."""
-        vouchers = self._vouchers()
+        known: dict[str, list[str]] = {}
+        with suppress(UsageError, Failure, OSError):
+            known = self._known_keys()
         return self.change(
-            lambda store: Edit(naming.demoted(store, which, state, vouchers)), reason, dry_run=dry_run
+            lambda store: Edit(naming.demoted(store, which, state, known)), reason, dry_run=dry_run
         )
 
     def apply(self, path: Path, reason: str | None, *, dry_run: bool = False) -> TrustOutcome:
@@ -126,7 +128,7 @@ class TrustChanges:
                     )
 
         try:
-            updating = Updating(self._root, files, self._vouchers(), about)
+            updating = Updating(self._root, files, about)
             try:
                 outcome = self.change(updating.make, reason, dry_run=dry_run)
             except OSError as error:  # a full disk must not keep trust from being taken away
@@ -148,7 +150,7 @@ class TrustChanges:
         return replace(outcome, changes=(*outcome.changes, *updating.policy_lines), refusal=refusal)
 
     def reset(self, reason: str) -> TrustOutcome:
-        """Replace a lost trust store by one that has only what the ledger says was taken away."""
+        """Replace a lost trust store by one that trusts nobody, and has what the ledger says of the past."""
         path = self._root.trust / STORE_FILE
         with self._writing():
             recorded = self._delegate(_recorded, _Recorded)
@@ -156,7 +158,8 @@ class TrustChanges:
                 raise Declined(
                     "The trust store is sound, so nothing was changed. To take trust away, revoke or unpin."
                 )
-            store, notes = replace(edits.deny(EMPTY, kept.denied), updates=kept.serials), []
+            store, notes = edits.deny(EMPTY, kept.denied), []
+            store = replace(store, updates=kept.serials, former=self._known_keys())
             for fingerprint, state in kept.demoted.items():
                 store = edits.bar(store, fingerprint, state)
             store = edits.logged(EMPTY, Edit(store), self._actor, reason, replaces=recorded.mark)
@@ -170,12 +173,8 @@ class TrustChanges:
         )
         return self._enforce(EMPTY, store, tuple(notes), recorded.seq)
 
-    def _vouchers(self) -> naming.Vouchers:
-        with suppress(UsageError, Failure, OSError):
-            return self._delegate(
-                lambda box: signers.voucher_names(box.store.ledger.db), dict[str, list[str]]
-            )
-        return {}
+    def _known_keys(self) -> dict[str, list[str]]:
+        return self._delegate(lambda box: signers.known_keys(box.store.ledger.db), dict[str, list[str]])
 
     def _sound(self) -> tuple[TrustStore, _Recorded]:
         recorded = _Recorded()
@@ -245,7 +244,7 @@ class TrustChanges:
                 "for it."
             )
             raise UsageError(
-                "\n".join([*changes, stored, str(error), "`modelintake verify` finishes it."])
+                "\n".join([*changes, *notes, stored, str(error), "`modelintake verify` finishes it."])
             ) from error
         return replace(done, changes=tuple(changes), notes=(*notes, *done.notes))
 

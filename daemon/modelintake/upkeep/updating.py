@@ -15,16 +15,15 @@ from modelintake.system.privilege import as_service_user
 from modelintake.system.root import Root
 from modelintake.trust import updates
 from modelintake.trust.edits import Edit
-from modelintake.trust.naming import Vouchers
 from modelintake.trust.store import TrustStore, UpdateMark
 from modelintake.trust.updates import Claim, Update, UpdateFiles
 from modelintake.upkeep import carried_policy
 
 
 class Updating:
-    def __init__(self, root: Root, files: UpdateFiles, vouchers: Vouchers, about: dict[str, Any]) -> None:
+    def __init__(self, root: Root, files: UpdateFiles, about: dict[str, Any]) -> None:
         """`about` gains what is learned of the update, for the event that records a refusal."""
-        self._root, self._files, self._vouchers, self._about = root, files, vouchers, about
+        self._root, self._files, self._about = root, files, about
         self._rules = load_policy(root.policy)
         self._claim = self._claim_in(files.signature)
         self._link, self._policy = self._beside(files.link), self._beside(files.policy)
@@ -46,7 +45,7 @@ class Updating:
         update, notes = self._within_powers(updates.read_update(files.document), key.signer)
         self._about.update(serial=update.serial)
         mark = UpdateMark(key.signer, key.fingerprint, update.serial, files.sha256)
-        edit = updates.apply_update(store, update, mark, self._vouchers)
+        edit = updates.apply_update(store, update, mark)
         self.policy_lines, self.refusal = [], None
         if files.has_policy and edit.store.updates == store.updates:
             notes.append("Its policy is not taken, because the update comes late.")
@@ -87,7 +86,7 @@ class Updating:
 
     def _without_policy(self, store: TrustStore, update: Update, mark: UpdateMark, why: str) -> Edit:
         """Its new keys may be meant to sign only what its policy allows, so they wait for that."""
-        edit = updates.apply_in_part(store, update, mark.signer, self._vouchers)
+        edit = updates.apply_in_part(store, update, mark.signer)
         refused = f"The policy in update {update.serial} is refused. {why}"
         if edit.store == store:
             raise Declined(f"{refused} Nothing was changed.")
