@@ -143,22 +143,12 @@ def test_revocations_that_the_first_release_stored_reach_the_ledger(box, old_box
     assert "is revoked" in upgraded.run("trust", "add", "gone", before, expect=2).stderr
 
 
-@pytest.mark.parametrize("release", ["box", "old_box"])
-def test_a_model_is_listed_under_each_key_that_signed_it(request, release, tmp_path):
-    box = request.getfixturevalue(release)
-    made = {"lab": signers.ssh(tmp_path), "acme": signers.minisign(tmp_path)}
-    for name, (public, _) in made.items():
-        box.run("trust", "add", name, public, expect=0)
-    for seed, model in enumerate(("one", "both")):
-        made["lab"][1](folder := tiny.gguf(tmp_path / model / f"{model}.gguf", seed=seed).parent)
-        if model == "both":
-            signers.run("minisign", "-S", "-s", tmp_path / "minisign.key", "-m", folder / "SHA256SUMS")
-        box.run("import", folder, expect=0)
-    box = box.upgraded() if release == "old_box" else box
+def test_a_model_is_listed_under_each_key_that_signed_it(cosigned, tmp_path):
+    box, public = cosigned
     marks = {key["signer"]: key["fingerprint"] for key in box.json("trust", "list")["keys"]}
     assert all(one["key"] == marks[one["signer"]] for one in box.results("list"))
     for name, expected in (("lab", {"one", "both"}), ("acme", {"both"})):
-        for typed in ([name], [made[name][0]], [marks[name], "--all"]):
+        for typed in ([name], [public[name]], [marks[name], "--all"]):
             assert {one["name"] for one in box.results("list", "--signer", *typed)} == expected
     box.run("audit", "export", tmp_path / "audit", expect=0)
     page = (tmp_path / "audit/report.html").read_text()

@@ -3,7 +3,6 @@
 import pytest
 
 from fixtures import tiny
-from tests.provenance import signers
 from tests.support import Signer
 from tests.watching import reset, update
 
@@ -40,18 +39,8 @@ def revoke(office, serial, name, way="update"):
 
 
 @pytest.mark.parametrize("way", ["typed", "update"])
-@pytest.mark.parametrize("release", ["box", "old_box"])
-def test_a_signers_name_reaches_each_key_that_was_lost_in_a_reset(request, release, tmp_path, way):
-    box = request.getfixturevalue(release)
-    made = {"lab": signers.ssh(tmp_path), "acme": signers.minisign(tmp_path)}
-    for name, (public, _) in made.items():
-        box.run("trust", "add", name, public, expect=0)
-    for seed, model in enumerate(("one", "both")):
-        made["lab"][1](folder := tiny.gguf(tmp_path / model / f"{model}.gguf", seed=seed).parent)
-        if model == "both":
-            signers.run("minisign", "-S", "-s", tmp_path / "minisign.key", "-m", folder / "SHA256SUMS")
-        box.run("import", folder, expect=0)
-    box = box.upgraded() if release == "old_box" else box
+def test_a_signers_name_reaches_each_key_that_was_lost_in_a_reset(cosigned, way):
+    box, _ = cosigned
     box.run("verify", expect=0)
     reset(box)
     box.policy(signers={"office": {"trust_updates": True}})
