@@ -1,4 +1,5 @@
 import compileall
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,8 +14,12 @@ settings.load_profile("seeded")
 
 
 def pytest_sessionstart():
-    """Confined children write no bytecode, and without any they compile the source at each start."""
+    # Confined children write no bytecode, and without any they compile the source at each start.
     compileall.compile_dir(PROJECT / "daemon", quiet=1)
+    # Under `nohup` or `&` these are ignored, which a command would inherit. A handler is not inherited.
+    for number in signal.SIGHUP, signal.SIGINT:
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,6 @@ from tests.support import COMMAND
 _STOPPING = """
 import os, runpy, signal, sys
 _, wanted, text, *sys.argv = sys.argv
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it ignored
 state = "looking"
 def hook(event, arguments):
     global state
