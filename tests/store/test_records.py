@@ -41,7 +41,7 @@ def marked(value):
     if isinstance(value, list):
         return list(map(marked, value))
     if isinstance(value, dict):
-        maps = "uses", "updates", "barred", "serials"
+        maps = "uses", "updates", "barred", "serials", "other_forms", "former"
         return {key: inner if key in maps else marked(inner) for key, inner in value.items()} | {"x": LATER}
     return value
 
