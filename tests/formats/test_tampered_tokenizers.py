@@ -97,6 +97,7 @@ def test_a_vocabulary_in_another_order_is_not_held():
 
 def test_a_replaced_token_and_a_shared_id_in_any_batches(monkeypatch):
     monkeypatch.setattr(limits, "TOKENS_AT_ONCE", 50)
+    monkeypatch.setattr("modelintake.formats.tokenizers.merges._BATCH", 7)
     monkeypatch.setattr(jsonfile, "_BATCH_BYTES", 7)
     document = poisoned.bpe()
     vocab = document["model"]["vocab"]

@@ -14,6 +14,7 @@ _LARGEST_ID = 2**31 - 1  # larger ones count as this, so that each takes four by
 _IN_ORDER = 0.9  # the share of merges that take the next id, in a vocabulary that is numbered by its merges
 _ANCHOR = 3  # merges in a row that show where the numbering stands
 _MOST_LOST = 2_000  # missing tokens that are looked into
+_BATCH = 65_536
 _REACH = 64  # merges between two such rows
 
 
@@ -28,7 +29,8 @@ def disagreements(tables: Tables) -> Iterator[str]:
         absent = compress(chain.from_iterable(tables.made()), map(_ABSENT.__eq__, ids))
         if lost := _makeable(list(dict.fromkeys(islice(filter(is_wording, absent), _MOST_LOST))), tables):
             yield f"has merges that make {text.some(map(shown, lost))}, which its vocabulary lacks"
-    displaced = dict(islice(_displaced(array("i", map(itemgetter(0), groupby(ids)))), _REACH))
+    _drop_repeats(ids)
+    displaced = dict(islice(_displaced(ids), _REACH))
     if moved := [
         f"{shown(token)} has the id {number}, where its merge's place gives it {displaced[number]}"
         for number, token in tables.tokens(displaced).items()
@@ -84,6 +86,14 @@ def _parts(tables: Tables) -> Iterator[dict[int, int]]:
             yield part
     if part:
         yield part
+
+
+def _drop_repeats(ids: "array[int]") -> None:
+    """Leave one of each run of equal ids. In place, since there may be millions."""
+    firsts, end = map(itemgetter(0), groupby(ids)), 0
+    while batch := array("i", islice(firsts, _BATCH)):
+        ids[end : (end := end + len(batch))] = batch
+    del ids[end:]
 
 
 def _displaced(ids: Sequence[int]) -> Iterator[tuple[int, int]]:
