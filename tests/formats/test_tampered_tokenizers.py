@@ -95,9 +95,17 @@ def test_a_vocabulary_in_another_order_is_not_held():
     assert held(document | {"added_tokens": []}) == ""
 
 
+def test_exchanged_ids_where_several_merges_make_one_token(monkeypatch):
+    monkeypatch.setattr(tokenizers.merges, "_BATCH", 7)
+    document = poisoned.bpe()
+    merges = document["model"]["merges"]
+    document["model"]["merges"] = [pair for at, pair in enumerate(merges) for _ in range(1 + at % 3)]
+    assert held(document) == ""
+    assert "'en' has the id" in held(exchanged(document, "en", "on"))
+
+
 def test_a_replaced_token_and_a_shared_id_in_any_batches(monkeypatch):
     monkeypatch.setattr(limits, "TOKENS_AT_ONCE", 50)
-    monkeypatch.setattr("modelintake.formats.tokenizers.merges._BATCH", 7)
     monkeypatch.setattr(jsonfile, "_BATCH_BYTES", 7)
     document = poisoned.bpe()
     vocab = document["model"]["vocab"]
