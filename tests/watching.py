@@ -79,6 +79,14 @@ def reset(box):
     box.run("trust", "reset", "--reason", "no backup", expect=0)
 
 
+def concerns(tmp_path, **boxes):
+    """What `audit combine` says of revoked keys, with the box that each is about."""
+    for name, one in boxes.items():
+        one.run("audit", "export", tmp_path / name, expect=0)
+    found = one.json("audit", "combine", *(tmp_path / name for name in boxes), tmp_path / "all")
+    return [(item["box"], item["message"]) for item in found["concerns"] if item["kind"] == "revoked-key"]
+
+
 def ledger(box):
     """The events, as an auditor gets them."""
     out = Path(tempfile.mkdtemp(dir=box.root.parent)) / "audit"

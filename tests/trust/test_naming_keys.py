@@ -6,7 +6,7 @@ from fixtures import tiny
 from tests.provenance import signers
 from tests.support import Box, codes
 from tests.trust.key_files import allowed_signers, ssh_key, ssh_signed
-from tests.watching import reset, update
+from tests.watching import concerns, reset, update
 
 pytestmark = pytest.mark.slow
 
@@ -26,13 +26,6 @@ def certified(tmp_path):
     root, sign = signers.oms_certificate(tmp_path)
     sign(folder := tiny.gguf(tmp_path / "model/a.gguf").parent)
     return root, folder
-
-
-def concerns(tmp_path, **boxes):
-    for name, one in boxes.items():
-        one.run("audit", "export", tmp_path / name, expect=0)
-    found = one.json("audit", "combine", *(tmp_path / name for name in boxes), tmp_path / "all")
-    return [(item["box"], item["message"]) for item in found["concerns"] if item["kind"] == "revoked-key"]
 
 
 def test_an_update_reaches_an_ssh_key_in_its_own_namespace(box, apply, tmp_path):

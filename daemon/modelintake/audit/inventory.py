@@ -33,7 +33,7 @@ class Installed(Struct):
 
 class KeyStanding(Struct):
     signer: str | None  # None for a key that the box knows only by its fingerprint
-    state: str
+    state: str  # a key's own, or `lost` in a reset
     fingerprint: str  # in its own letter case
 
 
@@ -144,13 +144,16 @@ def _replay(box: Exported, events: Iterable[Event]) -> None:
         if event.kind != "trust":
             continue
         if event.detail.get("reset"):
-            box.keys.clear()
+            for key in (key for key in box.keys.values() if key.state == "active"):
+                key.state = "lost"
         if update := event.detail.get("update"):
             box.updates.append(msgspec.convert(update, UpdateMark))
         for line in msgspec.convert(event.detail.get("changes", ()), list[str]):
             if found := _KEY_CHANGE.fullmatch(line):
                 state = found[1] if found[1] in ("retired", "revoked") else "active"
-                box.keys[found[3].lower()] = KeyStanding(found[2], state, found[3])
+                known = None if found[2] else box.keys.get(found[3].lower())
+                signer, mark = (known.signer, known.fingerprint) if known else (found[2], found[3])
+                box.keys[mark.lower()] = KeyStanding(signer, state, mark)
             elif line.startswith("denied "):
                 box.denied.add(line.removeprefix("denied "))
         for other in msgspec.convert(event.detail.get("other_forms", {}), dict[str, str]).values():
@@ -177,7 +180,7 @@ def _revoked_keys(box: Exported, others: list[Exported]) -> Iterator[tuple[str, 
         primary = box.keys.get(primary_of(mark))
         own = box.keys.get(mark, primary)
         if primary and own and primary.signer and "revoked" not in (own.state, primary.state):
-            how = "keeps what was signed by the retired" if own.state == "retired" else "still trusts the"
+            how = "still trusts the" if own.state == "active" else f"keeps what was signed by the {own.state}"
             shown = own.fingerprint if mark in box.keys else mark.upper()
             yield (
                 "revoked-key",

@@ -197,6 +197,7 @@ def list_(root: Root, as_json: bool) -> None:
             denied=store.denied,
             updates=store.updates,
             barred=store.barred,
+            lost=store.lost,
         )
         return
     keys.sort(key=lambda pair: pair[0].signer)
@@ -216,6 +217,8 @@ def list_(root: Root, as_json: bool) -> None:
     for key, _ in keys:
         for subkey in (*key.retired_subkeys, *key.revoked_subkeys):
             say(f"{key.through(subkey).state} {key.signer}: subkey {key.fingerprint}/{subkey}")
+    for fingerprint, signers in store.lost.items():
+        say(f"lost {', '.join(signers) or 'a signer'}: {fingerprint}, which the box had before a reset")
     for fingerprint, state in store.barred.items():
         if not edits.select(store, fingerprint):
             say(f"{state} the key {fingerprint}, which this box does not have")

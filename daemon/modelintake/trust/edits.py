@@ -201,9 +201,10 @@ def demote_named(store: TrustStore, which: str, state: KeyState) -> TrustStore:
     if any(_typed(which) in _subkeys(key) for key in store.keys):
         return bar(store, which, state)
     signers = text.some(sorted({key.signer for key in store.keys}), 20) or "none"
+    lost = " A lost key needs its whole fingerprint, from `modelintake trust list`." * bool(store.lost)
     raise UsageError(
         f"'{which}' is no signer, no key's fingerprint, and not the first 8 or more characters of one. "
-        f"The signers are: {signers}."
+        f"The signers are: {signers}.{lost}"
     )
 
 

@@ -20,14 +20,16 @@ def demoted(store: TrustStore, which: str, state: KeyState, known: Mapping[str, 
     ever had under it. A key that was lost can also be named by its file or its whole fingerprint.
     """
     known = {**store.former, **known}
-    earlier = edits.once_of(known, which) or _lost_keys(store, which, known)
+    if own := edits.once_of(known, which):
+        return edits.demote_each(edits.demote(store, edits.select(store, which), state), own, state)
+    lost = _lost_keys(store, which, known)
     try:
         for name in spelled_out(store, which):
             store = edits.demote_named(store, name, state)
     except UsageError:
-        if not earlier:
+        if not lost:
             raise
-    return edits.demote_each(store, earlier, state)
+    return edits.demote_each(store, lost, state)
 
 
 def _lost_keys(store: TrustStore, which: str, known: Iterable[str]) -> list[str]:

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from modelintake.core import limits, text
 from modelintake.core.errors import Damaged, UsageError
-from modelintake.core.evidence import KeyState, Trust, TrustedKey, Versioned
+from modelintake.core.evidence import KeyState, Trust, TrustedKey, Versioned, primary_of
 from modelintake.core.stored import keep_unknown
 from modelintake.system.files import keep_reserve, read_bounded, write_durably
 
@@ -79,7 +79,15 @@ class TrustStore(Struct, frozen=True):
     def checksum(self) -> str:
         keys = [(k.fingerprint, k.signer, k.state, k.material, k.revoked_subkeys) for k in self.keys]
         content = (keys, self.pins, self.denied, self.updates, self.barred)
-        return hashlib.sha256(msgspec.json.encode(content, order="deterministic")).hexdigest()
+        whole = (*content, self.former) if self.former else content
+        return hashlib.sha256(msgspec.json.encode(whole, order="deterministic")).hexdigest()
+
+    @property
+    def lost(self) -> dict[str, list[str]]:
+        """The former keys that are neither back nor revoked, with their signers."""
+        trust = self.trust
+        marks = (mark for mark in self.former if mark == primary_of(mark))
+        return {mark: self.former[mark] for mark in marks if not (trust.key(mark) or trust.is_barred(mark))}
 
     def trust_without(self, changes: Sequence[Change]) -> Trust:
         """The trust as it would be if these changes had revoked and denied nothing."""

@@ -241,7 +241,8 @@ def apply_update(store: TrustStore, update: Update, mark: UpdateMark) -> Edit:
             "changed."
         )
     siblings = _serial_keys(store, mark.signer)
-    last = max(store.updates.get(fingerprint, -1) for fingerprint in siblings)
+    inherited = _inherited_serial(store, mark.signer)
+    last = max(inherited, *(store.updates.get(fingerprint, -1) for fingerprint in siblings))
     if update.serial > last:
         after, notes = _take_away(store, update, store.keys)
         for key in (key for key in update.keys if key.state == "active"):
@@ -256,11 +257,17 @@ def apply_update(store: TrustStore, update: Update, mark: UpdateMark) -> Edit:
     later = (
         c for c in store.log if c.update and c.update.key in siblings and c.update.serial >= update.serial
     )
-    undated = update.serial <= _inherited_serial(store, mark.signer)
+    undated = update.serial <= inherited
     after, notes = _take_away(store, update, None if undated else store.keys[: next(later).keys_before])
     order = f"This is update {update.serial}, and {mark.signer}'s update {last} is already applied."
     if update.pin or any(key.state == "active" for key in update.keys):
         notes.append("Its keys and pins are not added. Put those that you still want in a new update.")
+    notes += [
+        f"Update {last} was signed by a key that was lost in a reset. If that key was stolen, run "
+        f"`modelintake trust revoke {lost}`, and its serials no longer count."
+        for lost, signers in store.lost.items()
+        if store.updates.get(lost) == last and mark.signer.lower() in map(str.lower, signers)
+    ]
     if after == store:
         raise Declined(
             "\n".join([f"{order} It is a replay or an older one, so nothing was changed.", *notes])
@@ -290,12 +297,13 @@ def _take_away(
             if not found and edits.FINGERPRINT.fullmatch(which):
                 store = edits.bar(store, which, state)
             elif by_name and meant is None:
-                had = f" Before the reset, {which} had {', '.join(former)}." if former else ""
-                notes.append(
-                    f"It names {which} to be {state}, and this box cannot tell which keys that meant. Look "
-                    f"at `modelintake trust list`, and run `modelintake trust {state[:-1]} FINGERPRINT` for "
-                    f"each.{had}"
-                )
+                marks = {*(key.fingerprint for key in found), *former} - brought
+                if doubtful := sorted(m for m in marks if edits.demote_each(store, [m], state) != store):
+                    notes.append(
+                        f"It names {which} to be {state}, and this box cannot tell which keys that meant: "
+                        f"{', '.join(doubtful)}. Run `modelintake trust {state[:-1]} FINGERPRINT` for each "
+                        "one that it did."
+                    )
             elif chosen:
                 store = edits.demote_each(store, chosen, state)
             elif by_name:
@@ -319,11 +327,11 @@ def _was_applied(store: TrustStore, sha256: str) -> bool:
 def _serial_keys(store: TrustStore, signer: str) -> set[str]:
     """A revoked key's serials are forgotten, or whoever stole it could block every later update."""
     marks = {key.fingerprint for key in store.keys if key.signer == signer and key.state != "revoked"}
-    marks.update(filterfalse(store.trust.is_revoked, edits.once_of(store.former, signer)))
     return marks | {other for other, mark in store.other_forms.items() if mark in marks}
 
 
 def _inherited_serial(store: TrustStore, signer: str) -> int:
     """The signer's last update before the log began, in format 1 or in a store that was lost."""
     serials = store.log[0].serials if store.log else {}
-    return max((serials.get(fingerprint, -1) for fingerprint in _serial_keys(store, signer)), default=-1)
+    former = filterfalse(store.trust.is_revoked, edits.once_of(store.former, signer))
+    return max((serials.get(mark, -1) for mark in (*_serial_keys(store, signer), *former)), default=-1)
