@@ -20,8 +20,8 @@ def test_versions_in_pages_are_those_of_one_pass(monkeypatch):
         Event(seq=n, time=str(n), kind="intake", actor="test", version="1", result=result)
         for n, result in enumerate(results, 1)
     ]
-    paged = [version for page in versions.in_pages(events) for version in page]
-    assert paged == versions.versions(events)
+    paged = [version for page in versions.in_pages(events, lambda _: {}) for version in page]
+    assert paged == versions.versions(events, lambda _: {})
     assert [version.until for version in paged] == ["8", "3", "5", None, "6", "7", "9", None, None]
 
 

@@ -57,7 +57,7 @@ def as_csv(links: Iterable[Link]) -> Iterator[bytes]:
         row = _row(link.event) | {"hash": link.hash}
         table.seek(0)
         table.truncate()
-        writer.writerow(["" if value is None else cell(value) for value in map(row.get, _COLUMNS)])
+        writer.writerow([cell(row.get(column)) for column in _COLUMNS])
         yield table.getvalue().encode()
 
 

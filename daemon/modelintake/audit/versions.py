@@ -25,22 +25,16 @@ class PolicyChange(NamedTuple):
     values: list[tuple[str, str | None, str]]  # each key, with what it was and what it became
 
 
-def _own_key(result: Result) -> dict[str, str]:
-    return {result.key: result.signer or ""} if result.key else {}
-
-
-def in_pages(events: Iterable[Event], keys_of: KeysOf = _own_key) -> Iterator[list[Version]]:
+def in_pages(events: Iterable[Event], keys_of: KeysOf) -> Iterator[list[Version]]:
     """`versions`, with one pass over the events for each page, so that a long history fits in memory."""
     for start in count(0, _PAGE):
-        page = versions(events, range(start, start + _PAGE), keys_of)
+        page = versions(events, keys_of, range(start, start + _PAGE))
         yield page
         if len(page) < _PAGE:
             return
 
 
-def versions(
-    events: Iterable[Event], wanted: range = range(sys.maxsize), keys_of: KeysOf = _own_key
-) -> list[Version]:
+def versions(events: Iterable[Event], keys_of: KeysOf, wanted: range = range(sys.maxsize)) -> list[Version]:
     """In the order of the ledger, whatever the clock said. `wanted` are places in that order."""
     found: dict[int, Version] = {}  # those that are wanted, and those that have yet to end
     places = count()

@@ -265,8 +265,8 @@ def apply_update(store: TrustStore, update: Update, mark: UpdateMark) -> Edit:
     notes += [
         f"Update {last} was signed by a key that was lost in a reset. If that key was stolen, run "
         f"`modelintake trust revoke {lost}`, and its serials no longer count."
-        for lost, signers in store.lost.items()
-        if store.updates.get(lost) == last and mark.signer.lower() in map(str.lower, signers)
+        for lost in edits.once_of(store.lost, mark.signer)
+        if store.updates.get(lost) == last
     ]
     if after == store:
         raise Declined(
